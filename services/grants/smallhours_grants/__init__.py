@@ -1,0 +1,1 @@
+"""Grants: API keys, and the narrow credential of an unattended run."""

@@ -1,0 +1,1 @@
+"""The runner: executes durable agent runs and bills them."""

@@ -1,0 +1,1 @@
+"""The scheduler: owns schedule rows and sweeps them."""

@@ -1,0 +1,1 @@
+"""Smallhours runs AI agents when nobody is there."""
