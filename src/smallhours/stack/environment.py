@@ -1,0 +1,33 @@
+"""The stack's secrets, and which process is given which."""
+
+import secrets
+from collections.abc import Mapping
+
+from smallhours.stack.home import API_KEY
+
+SECRET_HOLDERS = {
+    "SMALLHOURS_GRANT_KEYS": {"grants"},
+    "SMALLHOURS_MINT_SECRET": {"scheduler", "grants"},
+    "WORKER_SHARED_SECRET": {"scheduler", "runner"},
+    "SMALLHOURS_RUNNER_SECRET": {"runner", "scheduler"},
+    "SMALLHOURS_CONNECTOR_KEYS": {"runner"},
+}
+
+
+def new_secrets() -> dict[str, str]:
+    """32 random bytes each, as base64url: the form that every one of them accepts."""
+    return {name: secrets.token_urlsafe(32) for name in SECRET_HOLDERS}
+
+
+def for_service(service: str, settings: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in settings.items() if _may_hold(service, name)}
+
+
+def _may_hold(service: str, name: str) -> bool:
+    if name in SECRET_HOLDERS:
+        return service in SECRET_HOLDERS[name]
+    if name == API_KEY:
+        return False
+    if name.endswith("_API_KEY") or name.startswith(("OPENAI_", "ANTHROPIC_", "SMALLHOURS_MODEL")):
+        return service == "runner"
+    return True
