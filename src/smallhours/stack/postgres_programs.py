@@ -1,6 +1,7 @@
 """Finding PostgreSQL's programs: the installed ones, else conda-forge's."""
 
 import asyncio
+import importlib.util
 import os
 import pwd
 import re
@@ -87,32 +88,29 @@ def _download(major: int, wanted: str) -> Path:
         f"Install {wanted} (`apt install postgresql`, `brew install postgresql@{major}`), "
         "or set SMALLHOURS_DATABASE_URL to a database that you have."
     )
-    try:
-        import rattler
-    except ImportError:
+    if importlib.util.find_spec("rattler") is None:
         raise StackError(
             f"{wanted} was not found. {otherwise} Or let Smallhours download one: install it "
             "again with its `postgres` extra, or add py-rattler to its environment."
-        ) from None
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [f"postgresql {major}.*"],
-            virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, prefix, show_progress=False)
-
     mask = os.umask(0o022)  # The server's account must be able to read the programs.
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with locked(prefix.with_suffix(".lock")):
             if not complete.exists():
                 print(f"Downloading PostgreSQL {major} into {prefix}, once.", file=sys.stderr)
-                asyncio.run(install())
+                asyncio.run(install_from_conda_forge([f"postgresql {major}.*"], prefix))
                 complete.touch()
     except Exception as error:  # py-rattler's errors share no base class.
         raise StackError(f"PostgreSQL could not be downloaded: {error}\n{otherwise}") from error
     finally:
         os.umask(mask)
     return prefix / "bin"
+
+
+async def install_from_conda_forge(packages: list[str], prefix: Path) -> None:
+    import rattler
+
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+    await rattler.install(records, prefix, show_progress=False)
