@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from smallhours.stack.home import API_KEY
 
+PROVIDERS = ("OPENAI_", "ANTHROPIC_")
 SECRET_HOLDERS = {
     "SMALLHOURS_GRANT_KEYS": {"grants"},
     "SMALLHOURS_MINT_SECRET": {"scheduler", "grants"},
@@ -28,6 +29,10 @@ def _may_hold(service: str, name: str) -> bool:
         return service in SECRET_HOLDERS[name]
     if name == API_KEY:
         return False
-    if name.endswith("_API_KEY") or name.startswith(("OPENAI_", "ANTHROPIC_", "SMALLHOURS_MODEL")):
+    if name.endswith("_API_KEY") or name.startswith(("SMALLHOURS_MODEL", *PROVIDERS)):
         return service == "runner"
     return True
+
+
+def is_setting(name: str) -> bool:
+    return name in SECRET_HOLDERS or name.startswith(("SMALLHOURS_", *PROVIDERS))

@@ -1,6 +1,6 @@
 """Where the local stack keeps its state, and how other commands find the stack.
 
-Every command imports this module, so it uses the standard library only.
+Every command imports this module, so it imports nothing heavy.
 """
 
 import json
@@ -10,23 +10,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from smallhours import settings
 from smallhours.stack.errors import StackError
 from smallhours.stack.files import write_private
 
-# In the order in which they start: each calls only those before it.
-SERVICES = ("grants", "runner", "scheduler")
-DEFAULT_ADDRESSES = {
-    "SMALLHOURS_SCHEDULER_ADDR": "127.0.0.1:7451",
-    "SMALLHOURS_RUNNER_ADDR": "127.0.0.1:7452",
-    "SMALLHOURS_GRANTS_ADDR": "127.0.0.1:7453",
+ADDRESSES = {
+    "scheduler": settings.SCHEDULER_ADDR,
+    "runner": settings.RUNNER_ADDR,
+    "grants": settings.GRANTS_ADDR,
 }
+SERVICES = tuple(ADDRESSES)
+DEFAULT_ADDRESSES = {setting.name: setting({}) for setting in ADDRESSES.values()}
 API_KEY = "SMALLHOURS_API_KEY"
 USER = "SMALLHOURS_USER"
-DATABASE_URL = "SMALLHOURS_DATABASE_URL"
+DEFAULT_USER = "local"
+CLIENT_SETTINGS = (*DEFAULT_ADDRESSES, API_KEY, USER)
+DATABASE_URL = settings.DATABASE_URL.name
 
 
 def address_setting(service: str) -> str:
-    return f"SMALLHOURS_{service.upper()}_ADDR"
+    return ADDRESSES[service].name
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Home:
     def settings_file(self) -> Path:
         return self.path / "settings.json"
 
+    @property
+    def key_file(self) -> Path:
+        """Apart from the settings, so that a shell can `cat` the key and nothing prints it."""
+        return self.path / "admin-key"
+
     def log(self, service: str) -> Path:
         return self.path / "logs" / f"{service}.log"
 
@@ -54,19 +62,28 @@ class Home:
         return self.path / "run" / f"{service}.{'by-hand' if by_hand else 'pid'}"
 
     def stored(self) -> dict[str, str]:
-        """The addresses, secrets and admin key that `up` kept. Empty before the first `up`."""
+        """The addresses and secrets that `up` kept. Empty before the first `up`."""
         try:
-            settings = json.loads(self.settings_file.read_bytes())
+            found = json.loads(self.settings_file.read_bytes())
         except FileNotFoundError:
             return {}
         except (OSError, ValueError) as error:
             raise StackError(f"{self.settings_file} cannot be read: {error}") from None
-        if not isinstance(settings, dict) or not all(isinstance(v, str) for v in settings.values()):
+        if not isinstance(found, dict) or not all(isinstance(v, str) for v in found.values()):
             raise StackError(f"{self.settings_file} must be a JSON object whose values are text.")
-        return settings
+        return found
 
-    def store(self, settings: Mapping[str, str]) -> None:
-        write_private(self.settings_file, json.dumps(settings, indent=2) + "\n")
+    def store(self, values: Mapping[str, str]) -> None:
+        write_private(self.settings_file, json.dumps(values, indent=2) + "\n")
+
+    def own_client_settings(self) -> dict[str, str]:
+        """The stack's three addresses and, once it has been up, its admin key and user."""
+        stored = self.stored()
+        own = {name: stored.get(name, default) for name, default in DEFAULT_ADDRESSES.items()}
+        if self.key_file.exists():
+            own[API_KEY] = self.key_file.read_text().strip()
+            own[USER] = stored.get(USER, DEFAULT_USER)
+        return own
 
     def client_settings(self, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
         """The three addresses, the key and the user that a client should use. `environ` wins.
@@ -74,14 +91,10 @@ class Home:
         The stack's admin key goes to no address but the stack's own, and its user goes with no
         other key.
         """
-        local = DEFAULT_ADDRESSES | self.stored()
-        found = {name: environ.get(name) or local[name] for name in DEFAULT_ADDRESSES}
-        if API_KEY in local and found.items() <= local.items():
-            found[API_KEY] = local[API_KEY]
-        if environ.get(API_KEY):
-            found[API_KEY] = environ[API_KEY]
-        if environ.get(USER):
-            found[USER] = environ[USER]
-        elif API_KEY in found and found[API_KEY] == local.get(API_KEY):
-            found[USER] = local[USER]
-        return found
+        own = self.own_client_settings()
+        given = {name: environ[name] for name in CLIENT_SETTINGS if environ.get(name)}
+        if any(given.get(name, own[name]) != own[name] for name in DEFAULT_ADDRESSES):
+            own.pop(API_KEY, None)
+        if API_KEY not in own or given.get(API_KEY, own[API_KEY]) != own[API_KEY]:
+            own.pop(USER, None)
+        return own | given

@@ -1,7 +1,10 @@
 """Finding out whether an address can be listened on."""
 
+import errno
 import random
 import socket
+
+from smallhours.stack.errors import StackError
 
 LOOPBACK = "127.0.0.1"
 
@@ -21,3 +24,22 @@ def free_port() -> int:
         if why_unusable(LOOPBACK, port) is None:
             return port
     raise OSError(f"No port on {LOOPBACK} can be listened on")
+
+
+def split(setting: str, address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and 0 < int(port) < 65_536):
+        raise StackError(f"{setting} must be HOST:PORT, such as 127.0.0.1:7451, not {address!r}.")
+    return host.strip("[]"), int(port)
+
+
+def require_free(setting: str, address: str) -> None:
+    error = why_unusable(*split(setting, address))
+    if error is None:
+        return
+    if error.errno != errno.EADDRINUSE:
+        raise StackError(f"{setting}: {address} cannot be listened on: {error.strerror}.")
+    raise StackError(
+        f"{address} is already in use by another program, or by another Smallhours stack. Stop "
+        f"that, or choose another port: {setting}={LOOPBACK}:{free_port()}"
+    )

@@ -22,6 +22,7 @@ from smallhours.stack.files import locked, private_folder, write_private
 
 NAME = "smallhours"
 START_SECONDS = 300  # Recovery after a crash replays up to max_wal_size.
+ORPHAN_SECONDS = 20  # The children of a killed server take a moment to notice.
 SETTINGS = {
     "listen_addresses": ports.LOOPBACK,
     "unix_socket_directories": "",
@@ -45,13 +46,19 @@ def start(folder: Path, *, settings: Mapping[str, str] | None = None) -> str:
     """
     folder = private_folder(folder.absolute())
     with locked(folder / "lock"):
-        log_start = processes.log_size(folder / "log")
-        if pid(folder) is None:
-            if not (folder / "data").exists():
-                _create(folder)
-            _launch(folder, {**SETTINGS, **(settings or {})})
-        _wait_until_ready(folder, log_start)
-    return url(folder)
+        if not (folder / "data").exists():
+            _create(folder)
+        patience = time.monotonic() + ORPHAN_SECONDS
+        while True:
+            log_start = processes.log_size(folder / "log")
+            if pid(folder) is None:
+                _launch(folder, {**SETTINGS, **(settings or {})})
+            if _becomes_ready(folder):
+                return url(folder)
+            said = processes.last_words(folder / "log", log_start)
+            if "pre-existing shared memory" not in said or time.monotonic() > patience:
+                raise StackError(f"PostgreSQL did not start:\n{said}")
+            time.sleep(0.2)
 
 
 def stop(folder: Path, *, immediate: bool = False) -> bool:
@@ -63,6 +70,10 @@ def stop(folder: Path, *, immediate: bool = False) -> bool:
 def pid(folder: Path) -> int | None:
     process = processes.find(folder / "pid")
     return process.pid if process else None
+
+
+def exists(folder: Path) -> bool:
+    return (folder / "port").exists()
 
 
 def url(folder: Path) -> str:
@@ -128,14 +139,12 @@ def _launch(folder: Path, settings: Mapping[str, str]) -> None:
         processes.spawn(argv, pid_file=folder / "pid", log=folder / "log", **options)
 
 
-def _wait_until_ready(folder: Path, log_start: int) -> None:
+def _becomes_ready(folder: Path) -> bool:
     deadline = time.monotonic() + START_SECONDS
     while pid(folder) and time.monotonic() < deadline:
         with suppress(FileNotFoundError, IndexError):
             # The eighth line is the status that pg_ctl waits on.
             if (folder / "data/postmaster.pid").read_text().splitlines()[7].strip() == "ready":
-                return
+                return True
         time.sleep(processes.POLL_SECONDS)
-    raise StackError(
-        f"PostgreSQL did not start:\n{processes.last_words(folder / 'log', log_start)}"
-    )
+    return False

@@ -95,6 +95,8 @@ def log_size(log: Path) -> int:
 
 def last_words(log: Path, since: int) -> str:
     """The end of what was logged after byte `since`, indented for an error message."""
+    if not log.exists():
+        return "  (it was started by `serve`, and logs there)"
     with log.open("rb") as file:
         file.seek(max(since, log_size(log) - 4000))
         lines = file.read().decode(errors="replace").splitlines()

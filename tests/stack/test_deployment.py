@@ -1,0 +1,78 @@
+"""What can be checked with no container engine and no cluster."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from smallhours.stack.environment import SECRET_HOLDERS
+from smallhours.stack.home import SERVICES
+
+ROOT = Path(__file__).parents[2]
+
+
+def output(program, *arguments, **options):
+    if shutil.which(program) is None:
+        pytest.skip(f"{program} is not on PATH")
+    return subprocess.run([program, *arguments], capture_output=True, text=True, **options)
+
+
+def secrets_of(service):
+    return {name for name, holders in SECRET_HOLDERS.items() if service in holders}
+
+
+def compose(env_file):
+    arguments = ["--file", ROOT / "docker-compose.yml", "--env-file", env_file]
+    environ = {"PATH": os.environ["PATH"], "OPENAI_API_KEY": "provider-key"}
+    return output("docker-compose", *arguments, "config", "--format", "json", env=environ)
+
+
+@pytest.fixture
+def env_file(tmp_path):
+    assert output("make", "--file", ROOT / "Makefile", ".env", cwd=tmp_path).returncode == 0
+    return tmp_path / ".env"
+
+
+def test_compose_gives_each_service_only_its_own_secrets_and_a_loopback_port(env_file):
+    assert env_file.stat().st_mode & 0o077 == 0
+    found = json.loads(compose(env_file).stdout)["services"]
+    assert "ports" not in found["postgres"]
+    for service in SERVICES:
+        settings = found[service]["environment"]
+        assert settings.keys() & SECRET_HOLDERS.keys() == secrets_of(service)
+        assert ("OPENAI_API_KEY" in settings) == (service == "runner")
+        assert [port["host_ip"] for port in found[service]["ports"]] == ["127.0.0.1"]
+        assert found[service]["healthcheck"]["test"][-1] == service
+
+
+def test_compose_has_no_default_for_any_secret(env_file):
+    lines = env_file.read_text().splitlines()
+    for line in lines:
+        env_file.write_text("\n".join(other for other in lines if other != line))
+        refusal = compose(env_file)
+        assert refusal.returncode != 0
+        assert line.partition("=")[0] in refusal.stderr
+
+
+@pytest.mark.parametrize("overlay", ["base", "cronjob"])
+def test_manifests_are_valid_and_exactly_one_kind_of_workload_sweeps(overlay):
+    built = output("kustomize", "build", ROOT / "deploy" / overlay, check=True).stdout
+    objects = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(built)}
+    for manifest in objects.values():
+        kubernetes_validate.validate(manifest, "1.33", strict=True)
+    for service in SERVICES:
+        pod = objects["Deployment", f"smallhours-{service}"]["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        settings = {entry["name"]: entry for entry in container["env"]}
+        assert settings.keys() & SECRET_HOLDERS.keys() == secrets_of(service)
+        for name in secrets_of(service):
+            assert settings[name]["valueFrom"]["secretKeyRef"]["name"] == f"smallhours-{service}"
+        assert service in container["readinessProbe"]["exec"]["command"]
+        assert "--liveness" in container["livenessProbe"]["exec"]["command"]
+    sweep_is_off = settings.get("SMALLHOURS_SWEEP", {}).get("value") == "off"
+    assert sweep_is_off == (("CronJob", "smallhours-sweep") in objects) == (overlay == "cronjob")
