@@ -1,0 +1,1 @@
+"""What the three services share: serving, credentials, the database, paging and telemetry."""

@@ -1,0 +1,73 @@
+"""Background loops: a step that is repeated until the service stops, whatever it raises."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import grpc
+import structlog
+
+from smallhours.errors import Unavailable
+from smallhours.service.db import is_transient, pause
+
+# Gives the seconds until it should run again, or None for the loop's usual interval.
+Step = Callable[[], Awaitable[float | None]]
+
+log = structlog.get_logger()
+
+
+def is_outage(error: BaseException) -> bool:
+    """True when the database or another service is at fault, and not this code."""
+    return is_transient(error) or isinstance(error, grpc.aio.AioRpcError | Unavailable)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, grpc.aio.AioRpcError):
+        return f"{error.code().name}: {error.details()}"
+    return f"{type(error).__name__}: {error}"
+
+
+@dataclass(eq=False)
+class Loop:
+    name: str
+    step: Step
+    every: float
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    # True while its step fails for a reason other than an outage. Health goes down with it.
+    broken: bool = False
+    stopping: bool = False
+
+    def wake(self) -> None:
+        self.woken.set()
+
+    def stop(self) -> None:
+        """Lets the current step finish, and starts no other."""
+        self.stopping = True
+        self.wake()
+
+    async def run(self) -> None:
+        failures = 0
+        while not self.stopping:
+            try:
+                wait = await self.step()
+            except Exception as error:
+                failures += 1
+                self._report(error, failures)
+                await asyncio.sleep(min(0.05 * 2 ** min(failures, 5), 1.0))
+                continue
+            if failures:
+                log.info("loop recovered", loop=self.name)
+            failures, self.broken = 0, False
+            if wait is not None and wait <= 0:
+                await asyncio.sleep(0)
+            else:
+                await pause(self.woken, self.every if wait is None else wait)
+
+    def _report(self, error: Exception, failures: int) -> None:
+        self.broken = not is_outage(error)
+        if failures % 60 != 1:
+            return
+        if self.broken:
+            log.error("loop failed", loop=self.name, exc_info=error)
+        else:
+            log.warning("loop is waiting", loop=self.name, error=describe(error))

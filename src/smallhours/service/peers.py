@@ -1,0 +1,29 @@
+"""Calls from one service to another."""
+
+from typing import TypedDict
+
+import grpc
+
+from smallhours import settings, transport
+from smallhours.service import telemetry
+
+DEADLINE = 10.0
+
+
+class CallOptions(TypedDict):
+    metadata: transport.Headers
+    timeout: float
+
+
+def options(token: str = "", *headers: tuple[str, str | bytes]) -> CallOptions:
+    """The credential, trace and deadline of an internal call: `stub.X(request, **options(…))`."""
+    metadata = (*transport.credentials(token), *headers) if token else headers
+    if parent := telemetry.traceparent():
+        metadata = (*metadata, ("traceparent", parent))
+    return {"metadata": metadata, "timeout": DEADLINE}
+
+
+def dial(address: str, env: settings.Env) -> grpc.aio.Channel:
+    if tls := transport.channel_credentials(env):
+        return grpc.aio.secure_channel(address, tls, transport.CHANNEL_OPTIONS)
+    return grpc.aio.insecure_channel(address, transport.CHANNEL_OPTIONS)

@@ -1,0 +1,45 @@
+import os
+
+# gRPC's fork handlers only get in the way of starting a subprocess.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+import pytest
+
+from smallhours.stack import postgres
+from tests.harness import Cluster
+from tests.harness.databases import migrate_all, scratch_database
+
+
+@pytest.fixture(scope="session")
+def server_url(tmp_path_factory):
+    """A PostgreSQL that the tests share. One that crashes it starts its own."""
+    folder = tmp_path_factory.mktemp("postgres")
+    yield postgres.start(folder, settings={"fsync": "off"})
+    postgres.stop(folder, immediate=True)
+
+
+@pytest.fixture(scope="session")
+async def template_url(server_url):
+    async with scratch_database(server_url) as url:
+        await migrate_all(url)
+        yield url
+
+
+@pytest.fixture
+async def database_url(server_url, template_url):
+    async with scratch_database(server_url, template_url) as url:
+        yield url
+
+
+@pytest.fixture
+async def cluster(database_url, tmp_path):
+    """A migrated database and an admin key, with no service running yet."""
+    async with Cluster(database_url, tmp_path) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+async def api(cluster):
+    """All three services running, and the admin key acting for `user-1`."""
+    await cluster.start()
+    return cluster.api()

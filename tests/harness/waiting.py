@@ -1,0 +1,17 @@
+import asyncio
+import inspect
+import time
+
+
+async def until(condition, timeout=60):
+    """Gives the first true value of `condition()`, which may be async."""
+    deadline, wait = time.monotonic() + timeout, 0.01
+    while True:
+        value = condition()
+        if inspect.isawaitable(value):
+            value = await value
+        if value:
+            return value
+        assert time.monotonic() < deadline, f"still not true after {timeout} s: {condition}"
+        await asyncio.sleep(wait)
+        wait = min(wait * 1.5, 0.2)
