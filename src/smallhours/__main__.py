@@ -1,0 +1,3 @@
+from smallhours.cli import main
+
+main()
