@@ -31,7 +31,7 @@ class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.Value
     """Malformed, or not signed by a key of the ring."""
     VERDICT_EXPIRED: _Verdict.ValueType  # 3
     VERDICT_REVOKED: _Verdict.ValueType  # 4
-    """Its run has ended, or its schedule was deleted."""
+    """Its run has ended, its schedule was deleted or its user was erased."""
     VERDICT_USER_DISABLED: _Verdict.ValueType  # 5
 
 class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper):
@@ -43,7 +43,7 @@ VERDICT_FORGED: Verdict.ValueType  # 2
 """Malformed, or not signed by a key of the ring."""
 VERDICT_EXPIRED: Verdict.ValueType  # 3
 VERDICT_REVOKED: Verdict.ValueType  # 4
-"""Its run has ended, or its schedule was deleted."""
+"""Its run has ended, its schedule was deleted or its user was erased."""
 VERDICT_USER_DISABLED: Verdict.ValueType  # 5
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
@@ -62,7 +62,7 @@ class GrantClaims(_message.Message):
     schedule_id: _builtins.str
     """A UUID. Required."""
     expire_time: _builtins.int
-    """Unix seconds. The grant is dead from this second on. Required."""
+    """Unix seconds. The grant is dead from this second on. Required, at most 10 days ahead."""
     run_id: _builtins.str
     """A UUID. Required."""
     def __init__(

@@ -43,10 +43,10 @@ class Key(_message.Message):
     user_id: _builtins.str
     """A user key's user, up to 200 characters. Default: the `x-smallhours-user` header. Empty for other roles."""
     purchased_credits_only: _builtins.bool
-    """True keeps this key's runs out of the subscription pool. Default: false."""
+    """True keeps this key's runs out of the subscription pool. Always true if the key that makes it has it."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
-        """In the future. Default: never."""
+        """In the future, and no later than that of the key that makes it, which is the default."""
 
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:

@@ -72,7 +72,7 @@ class KeyServiceServicer:
     """
 
     def CreateKey(self, request, context):
-        """Makes a key. A service key can make user keys only, and none that reaches further than itself.
+        """Makes a key that reaches no further than the caller's. A service key can make user keys only.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
