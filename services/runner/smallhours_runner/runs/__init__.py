@@ -1,0 +1,1 @@
+"""Runs: admission, the queue, leases, the stored stream, and committing results."""

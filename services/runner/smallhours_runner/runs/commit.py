@@ -1,0 +1,183 @@
+"""Stores what turns produce: their events as they go, and each result in one transaction.
+
+A result's message, files, memory and outcome commit together, under its lease. If this replica
+dies first, none of it exists and the run is rescued as interrupted. If a commit's answer is lost,
+the repeat finds the lease gone and rolls back, so nothing is posted twice.
+"""
+
+import collections
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from smallhours import errors
+from smallhours.runner.v1 import channels_pb2, runs_pb2
+from smallhours.service import telemetry
+from smallhours.service.db import Connection
+from smallhours.service.loops import is_outage
+from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
+from smallhours_runner import journal, settings
+from smallhours_runner.channels import files, members, memory, messages
+from smallhours_runner.credits import holds
+from smallhours_runner.runs import endings, leases, queue
+from smallhours_runner.runs.live import LiveTurn
+from smallhours_runner.runtime import Runtime
+from smallhours_runner.turn import Result, failure
+
+BATCH = 1000
+PARKED = runs_pb2.RUN_STATE_PARKED
+
+Finished = tuple[LiveTurn, Result]
+
+log = structlog.get_logger()
+
+
+class _Overtaken(Exception):
+    """Some run of the batch was cancelled, or lost its lease or its channel. Nothing was kept."""
+
+
+class _Refused(Exception):
+    """One result cannot be stored as it is. Nothing was kept."""
+
+    def __init__(self, turn: LiveTurn, instead: Result) -> None:
+        self.turn, self.instead = turn, instead
+
+
+class Committer:
+    def __init__(self, runtime: Runtime, release: Callable[[Sequence[LiveTurn]], None]) -> None:
+        self._db = runtime.db
+        self._release = release
+        self._approval_timeout = settings.APPROVAL_TIMEOUT(runtime.env)
+        self.talking: set[LiveTurn] = set()
+        self.finished: list[LiveTurn] = []
+
+    async def step(self) -> float | None:
+        if talking := [turn for turn in self.talking if not turn.result]:
+            self.talking.clear()
+            try:
+                await self._store_events(talking)
+            except BaseException:
+                self.talking.update(talking)
+                raise
+        if batch := self.finished[:BATCH]:
+            await self._commit([(turn, turn.result) for turn in batch if turn.result])
+            del self.finished[: len(batch)]
+            self.talking.difference_update(batch)
+            self._release(batch)
+        return 0 if self.finished else None
+
+    async def _store_events(self, turns: list[LiveTurn]) -> None:
+        # Sealed before any wait: a turn that parks meanwhile keeps that event for its own commit.
+        chunks = [(turn, chunk) for turn in turns for chunk in turn.seal_chunks()]
+        async with self._db.transaction() as conn:
+            await leases.store_chunks(conn, chunks)
+            await self._db.notify(conn, queue.RUN, [turn.job.id for turn in turns])
+        for turn in turns:
+            turn.chunks.clear()
+
+    async def _commit(self, batch: list[Finished]) -> None:
+        while batch := [(turn, result) for turn, result in batch if result is not leases.LOST]:
+            try:
+                await self._write(batch)
+            except _Overtaken:
+                found = await leases.objections(self._db.pool, [turn for turn, _ in batch])
+                batch = [(turn, new or old) for (turn, old), new in zip(batch, found, strict=True)]
+            except _Refused as refused:
+                batch = [(t, refused.instead if t is refused.turn else old) for t, old in batch]
+            except Exception as error:
+                if is_outage(error) or (batch[0][1] is endings.FAULT and len(batch) == 1):
+                    raise
+                if len(batch) > 1:
+                    # One bad result must not hold up the others.
+                    await self._commit(batch[: len(batch) // 2])
+                    batch = batch[len(batch) // 2 :]
+                else:
+                    log.error("result not stored", run_id=batch[0][0].job.id, exc_info=error)
+                    batch = [(batch[0][0], endings.FAULT)]
+            else:
+                _report(batch)
+                return
+
+    async def _write(self, batch: list[Finished]) -> None:
+        ended = [entry for entry in batch if entry[1].state != PARKED]
+        with contextlib.ExitStack() as spans:
+            for parent in {turn.traceparent for turn, _ in batch}:
+                spans.enter_context(telemetry.span("commit", parent, runs=len(batch)))
+            async with self._db.transaction() as conn:
+                chunks = [
+                    (turn, chunk)
+                    for turn, _ in batch
+                    if turn.events or turn.texts or turn.chunks
+                    for chunk in turn.seal_chunks()
+                ]
+                if chunks:
+                    await leases.store_chunks(conn, chunks)
+                if ended:
+                    await self._end(conn, ended)
+                for turn, result in batch if len(ended) < len(batch) else ():
+                    if result.state == PARKED:
+                        await self._park(conn, turn, result)
+                if touched := [turn.job.id for turn, _ in batch if turn.touched]:
+                    await holds.release_runs(conn, touched)
+                await self._db.notify(conn, queue.RUN, [turn.job.id for turn, _ in batch])
+
+    async def _end(self, conn: Connection, batch: list[Finished]) -> None:
+        writing = [e for e in batch if e[1].message or e[1].files or e[1].memory]
+        places = {(turn.job.channel_id, turn.job.user_id) for turn, _ in writing}
+        if len(await members.current(conn, places)) < len(places):
+            raise _Overtaken
+        for turn, result in writing:
+            if result.files or result.memory:
+                await _write_workspace(conn, turn, result)
+        posts = [_reply(turn, result) for turn, result in writing if result.message]
+        sequences = iter(await messages.post(self._db, conn, posts) if posts else ())
+        turns, results = zip(*batch, strict=True)
+        replies = [next(sequences) if result.message else None for result in results]
+        records = [turn.record(result) for turn, result in batch]
+        if not await leases.finish(conn, turns, results, replies, records):
+            raise _Overtaken
+        await journal.append(self._db, conn, run_ids=[turn.job.id for turn in turns])
+
+    async def _park(self, conn: Connection, turn: LiveTurn, result: Result) -> None:
+        pending = runs_pb2.RunParked(calls=result.pending).SerializeToString()
+        used = time.monotonic() - turn.began
+        record, timeout = turn.record(result), self._approval_timeout
+        if not await leases.park(conn, turn, pending, result.checkpoint, record, used, timeout):
+            raise _Overtaken
+
+
+async def _write_workspace(conn: Connection, turn: LiveTurn, result: Result) -> None:
+    try:
+        if result.memory:
+            await memory.save(conn, turn.job.channel_id, turn.job.agent_id, result.memory)
+        if result.files:
+            await files.write(conn, turn.job.channel_id, result.files)
+    except errors.Aborted:
+        raise _Refused(turn, endings.MEMORY_CONFLICT) from None
+    except errors.Error as error:
+        raise _Refused(turn, failure(error.reason, error.message, CAUSE_OWNER)) from None
+
+
+def _reply(turn: LiveTurn, result: Result) -> messages.NewMessage:
+    job = turn.job
+    return messages.NewMessage(
+        job.channel_id,
+        channels_pb2.AUTHOR_AGENT,
+        result.message,
+        job.user_id,
+        job.agent_id,
+        job.id,
+        job.schedule_id,
+    )
+
+
+def _report(batch: list[Finished]) -> None:
+    for state, runs in collections.Counter(result.state for _, result in batch).items():
+        if state != PARKED:
+            queue.count_ended(state, runs)
+    for turn, result in batch:
+        if result.reason:
+            job = turn.job
+            log.info("run ended", run_id=job.id, schedule_id=job.schedule_id, reason=result.reason)

@@ -1,0 +1,120 @@
+"""Starts queued runs: attended ones first, and within a lane, users in turn.
+
+Leasing is one transaction. If this dies before it commits, the runs stay queued for any replica.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+
+from smallhours.service.cipher import Undecryptable
+from smallhours.service.db import Connection, Row
+from smallhours_runner.agents import registry
+from smallhours_runner.runs import endings, jobs, queue, slots
+from smallhours_runner.runs.live import LiveTurn
+from smallhours_runner.runs.worker import Worker
+from smallhours_runner.turn import Result, Runnable
+
+_USERS_PER_ROUND = 200
+# A replica whose event loop is this far behind leaves unattended runs to others, for a while.
+_BUSY_LAG, _MAX_DEFERRAL = 0.01, 1.0
+
+
+class Dispatcher:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._runtime, self._db = worker, worker.runtime, worker.runtime.db
+        # By lane, the last user served.
+        self._served = {False: "", True: ""}
+        self._unattended_at = 0.0
+        # True while runs were left waiting, so that a freed slot is worth another look.
+        self.backlog = False
+
+    async def step(self) -> float | None:
+        lanes = await queue.lanes_waiting(self._db.pool)
+        self.backlog = bool(lanes)
+        for unattended in lanes:
+            if unattended and await self._is_busy():
+                return 0
+            if await self._lap(unattended):
+                return 0
+        return None
+
+    async def _is_busy(self) -> bool:
+        began = time.monotonic()
+        if self._worker.held and began - self._unattended_at < _MAX_DEFERRAL:
+            await asyncio.sleep(0.001)
+            if time.monotonic() - began > _BUSY_LAG:
+                return True
+        self._unattended_at = began
+        return False
+
+    async def _lap(self, unattended: bool) -> bool:
+        """Goes on from the last user served, round to the first who has something to start."""
+        for after in dict.fromkeys((self._served[unattended], "")):
+            while users := await queue.users_waiting(
+                self._db.pool, unattended, after, _USERS_PER_ROUND
+            ):
+                started = await self._round(unattended, users)
+                if started is None:
+                    return False
+                if started:
+                    return True
+                after = users[-1]
+        return False
+
+    async def _round(self, unattended: bool, users: list[str]) -> bool | None:
+        """Whether any run left the queue; None if there is no slot for anyone."""
+        worker, lease = self._worker, self._worker.new_lease()
+        turns: list[LiveTurn] = []
+        try:
+            async with self._db.transaction() as conn:
+                free = await slots.count(conn, worker.caps, len(worker.held), behind_queue=False)
+                if free.free <= 0:
+                    return None
+                agents = await registry.resolve(self._runtime, conn, set(free.by_agent))
+                full = [name for name, agent in agents.items() if free.agent_is_full(agent)]
+                each = min(worker.caps.user, slots.ROUND // len(users))
+                heads = await queue.heads(conn, unattended, users, each, full)
+                agents |= await registry.resolve(
+                    self._runtime, conn, {head["agent_id"] for head in heads} - agents.keys()
+                )
+                orphans = [head for head in heads if head["agent_id"] not in agents]
+                for head in orphans:
+                    await self._end(conn, head, endings.agent_not_found(head["agent_id"]))
+                chosen = [
+                    head
+                    for head in heads
+                    if head["agent_id"] in agents
+                    and free.take(head["user_id"], agents[head["agent_id"]])
+                ]
+                if not chosen:
+                    return bool(orphans)
+                self._served[unattended] = chosen[-1]["user_id"]
+                rows = await queue.take(self._db, conn, [head["id"] for head in chosen], lease)
+                turns = await self._turns(conn, rows, agents, lease.id)
+                return bool(rows)
+        finally:
+            worker.start(turns, vetted=False)
+
+    async def _turns(
+        self, conn: Connection, rows: Sequence[Row], agents: dict[str, Runnable], lease_id: int
+    ) -> list[LiveTurn]:
+        turns = []
+        for row in rows:
+            try:
+                job = jobs.from_row(self._runtime.cipher, row)
+            except Undecryptable:
+                await self._end(conn, row, endings.UNREADABLE_HANDOFF)
+                continue
+            agent = agents[job.agent_id]
+            turn = LiveTurn(self._worker, job, agent, lease_id, row["traceparent"] or "")
+            if row["pending"]:
+                turn.last_sequence, turn.spent_micros = row["last_sequence"], row["cost_micros"]
+                turn.denied_tools = json.loads(row["record"] or "{}").get("denied_tools", [])
+                turn.began -= json.loads(row["session"])["seconds"]
+            turns.append(turn)
+        return turns
+
+    async def _end(self, conn: Connection, row: Row, ending: Result) -> None:
+        await queue.end(self._db, conn, ending, "id = $5 AND state + 0 <= 2", row["id"])
