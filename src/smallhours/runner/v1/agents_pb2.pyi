@@ -196,18 +196,21 @@ class Tool(_message.Message):
     EXECUTOR_FIELD_NUMBER: _builtins.int
     DISABLED_FIELD_NUMBER: _builtins.int
     CONNECTOR_ID_FIELD_NUMBER: _builtins.int
+    AUTOMATIC_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, `-` and `_`, up to 64. Required."""
     description: _builtins.str
     """What the model is told, up to 4,000 characters."""
     effect: Global___Effect.ValueType
-    """Default: a write."""
+    """Default: a write for a new tool, else unchanged. A built-in tool's cannot be changed."""
     executor: Global___Executor.ValueType
     """Who runs it. Required to define a client-executed tool."""
     disabled: _builtins.bool
-    """True takes it from every agent that was granted it. Default: false."""
+    """While true, no agent has it, whatever it was granted. Default: false."""
     connector_id: _builtins.str
     """Output only: the connector it comes from, if any."""
+    automatic: _builtins.bool
+    """Output only: true when every unattended run has it without a grant, and no attended run does."""
     @_builtins.property
     def parameters(self) -> _struct_pb2.Struct:
         """The JSON Schema of its arguments, up to 32 KB. Default: no arguments."""
@@ -222,10 +225,11 @@ class Tool(_message.Message):
         executor: Global___Executor.ValueType = ...,
         disabled: _builtins.bool = ...,
         connector_id: _builtins.str = ...,
+        automatic: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connector_id", b"connector_id", "description", b"description", "disabled", b"disabled", "effect", b"effect", "executor", b"executor", "name", b"name", "parameters", b"parameters"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automatic", b"automatic", "connector_id", b"connector_id", "description", b"description", "disabled", b"disabled", "effect", b"effect", "executor", b"executor", "name", b"name", "parameters", b"parameters"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

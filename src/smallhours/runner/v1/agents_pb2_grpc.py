@@ -151,7 +151,8 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PutConnector(self, request, context):
-        """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`.
+        """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`. Call it
+        again to refresh them. A new host or `auth` deletes the tokens that users stored for it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,7 +48,9 @@ class AgentServiceStub:
     DeleteTool: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DeleteToolRequest, _agents_pb2.DeleteToolResponse]
     """Deletes a client-executed tool."""
     PutConnector: _grpc.UnaryUnaryMultiCallable[_agents_pb2.PutConnectorRequest, _agents_pb2.PutConnectorResponse]
-    """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`."""
+    """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`. Call it
+    again to refresh them. A new host or `auth` deletes the tokens that users stored for it.
+    """
     ListConnectors: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListConnectorsRequest, _agents_pb2.ListConnectorsResponse]
     """Lists connectors, and which the user has connected."""
     DeleteConnector: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DeleteConnectorRequest, _agents_pb2.DeleteConnectorResponse]
@@ -78,7 +80,9 @@ class AgentServiceAsyncStub(AgentServiceStub):
     DeleteTool: _aio.UnaryUnaryMultiCallable[_agents_pb2.DeleteToolRequest, _agents_pb2.DeleteToolResponse]  # type: ignore[assignment]
     """Deletes a client-executed tool."""
     PutConnector: _aio.UnaryUnaryMultiCallable[_agents_pb2.PutConnectorRequest, _agents_pb2.PutConnectorResponse]  # type: ignore[assignment]
-    """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`."""
+    """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`. Call it
+    again to refresh them. A new host or `auth` deletes the tokens that users stored for it.
+    """
     ListConnectors: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListConnectorsRequest, _agents_pb2.ListConnectorsResponse]  # type: ignore[assignment]
     """Lists connectors, and which the user has connected."""
     DeleteConnector: _aio.UnaryUnaryMultiCallable[_agents_pb2.DeleteConnectorRequest, _agents_pb2.DeleteConnectorResponse]  # type: ignore[assignment]
@@ -153,7 +157,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.PutConnectorRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.PutConnectorResponse, _abc.Awaitable[_agents_pb2.PutConnectorResponse]]:
-        """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`."""
+        """Registers an MCP server, and puts its tools in the catalogue as `CONNECTOR__TOOL`. Call it
+        again to refresh them. A new host or `auth` deletes the tokens that users stored for it.
+        """
 
     @_abc_1.abstractmethod
     def ListConnectors(

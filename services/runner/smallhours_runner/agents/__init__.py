@@ -1,0 +1,1 @@
+"""What runs a turn: the built-ins, the model loop and remote agents."""

@@ -1,0 +1,40 @@
+"""Makes what models and tool servers send fit for PostgreSQL and protobuf."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.struct_pb2 import Struct
+
+# Protobuf parsers stop at 100 levels, and each level of JSON takes three.
+_DEEPEST = 24
+
+
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and UTF-8 has no lone surrogates."""
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
+def cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[Cut short: {len(text) - limit:,} more characters.]"
+
+
+def to_struct(value: Mapping[str, Any]) -> Struct:
+    """For showing. What a Struct cannot hold exactly is shown as its JSON text."""
+    struct = Struct()
+    struct.update(_fit(value, _DEEPEST))
+    return struct
+
+
+def _fit(value: Any, levels: int) -> Any:
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, Mapping) and levels:
+        return {storable(key): _fit(item, levels - 1) for key, item in value.items()}
+    if isinstance(value, list) and levels:
+        return [_fit(item, levels - 1) for item in value]
+    if value is None or (isinstance(value, int | float) and abs(value) <= 2**53):
+        return value
+    return json.dumps(value)
