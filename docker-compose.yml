@@ -70,6 +70,7 @@ services:
       # With no value, a setting is passed on only if your shell or .env has it.
       SMALLHOURS_MODEL:
       SMALLHOURS_MODEL_BASE_URL:
+      SMALLHOURS_MODEL_PRICE:
       SMALLHOURS_FETCH_ALLOW:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:

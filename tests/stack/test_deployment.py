@@ -74,5 +74,6 @@ def test_manifests_are_valid_and_exactly_one_kind_of_workload_sweeps(overlay):
             assert settings[name]["valueFrom"]["secretKeyRef"]["name"] == f"smallhours-{service}"
         assert service in container["readinessProbe"]["exec"]["command"]
         assert "--liveness" in container["livenessProbe"]["exec"]["command"]
-    sweep_is_off = settings.get("SMALLHOURS_SWEEP", {}).get("value") == "off"
+    scheduler = objects["Deployment", "smallhours-scheduler"]["spec"]["template"]["spec"]
+    sweep_is_off = {"name": "SMALLHOURS_SWEEP", "value": "off"} in scheduler["containers"][0]["env"]
     assert sweep_is_off == (("CronJob", "smallhours-sweep") in objects) == (overlay == "cronjob")

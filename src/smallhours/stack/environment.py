@@ -29,9 +29,13 @@ def _may_hold(service: str, name: str) -> bool:
         return service in SECRET_HOLDERS[name]
     if name == API_KEY:
         return False
-    if name.endswith("_API_KEY") or name.startswith(("SMALLHOURS_MODEL", *PROVIDERS)):
+    if name.endswith("_API_KEY") or is_for_the_model(name):
         return service == "runner"
     return True
+
+
+def is_for_the_model(name: str) -> bool:
+    return name.startswith(("SMALLHOURS_MODEL", *PROVIDERS))
 
 
 def is_setting(name: str) -> bool:

@@ -28,7 +28,8 @@ def why_unhealthy(
     with channel:
         try:
             request = health_pb2.HealthCheckRequest(service=check)
-            reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=3)
+            stub = health_pb2_grpc.HealthStub(channel)
+            reply = stub.Check(request, timeout=3)  # type: ignore[attr-defined]
         except grpc.RpcError as error:
             return str(error.details())
     return None if reply.status == reply.SERVING else "it answers NOT_SERVING"

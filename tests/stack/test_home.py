@@ -1,0 +1,33 @@
+import pytest
+
+from smallhours.stack import environment
+from smallhours.stack.errors import StackError
+from smallhours.stack.home import API_KEY, DEFAULT_ADDRESSES, USER, Home
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(tmp_path)
+    home.store(DEFAULT_ADDRESSES | {USER: "user-1"} | environment.new_secrets())
+    home.key_file.write_text("local-key\n")
+    return home
+
+
+def test_a_client_finds_the_stack_and_learns_no_service_secret(home):
+    assert home.client_settings({}) == DEFAULT_ADDRESSES | {API_KEY: "local-key", USER: "user-1"}
+
+
+def test_the_local_admin_key_is_not_sent_to_another_deployment(home):
+    found = home.client_settings({"SMALLHOURS_RUNNER_ADDR": "runner.example.com:443"})
+    assert found == DEFAULT_ADDRESSES | {"SMALLHOURS_RUNNER_ADDR": "runner.example.com:443"}
+
+
+def test_another_key_does_not_act_for_the_local_user(home):
+    assert home.client_settings({API_KEY: "mine"}) == DEFAULT_ADDRESSES | {API_KEY: "mine"}
+
+
+@pytest.mark.parametrize("content", [b"", b"{", b"[]", b'{"a": 1}', b"\xff\xff\xff"])
+def test_damaged_settings_are_named_and_never_replaced(home, content):
+    home.settings_file.write_bytes(content)
+    with pytest.raises(StackError, match=r"settings\.json"):
+        home.stored()
