@@ -8,6 +8,7 @@ import pytest
 from smallhours.stack import postgres
 from tests.harness import Cluster
 from tests.harness.databases import migrate_all, scratch_database
+from tests.harness.model import Model
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +44,12 @@ async def api(cluster):
     """All three services running, and the admin key acting for `user-1`."""
     await cluster.start()
     return cluster.api()
+
+
+@pytest.fixture
+async def model(cluster):
+    """The scripted model, as the deployment's default."""
+    assert not cluster.replicas, "name `model` before `api`, so that the runner gets its settings"
+    async with Model() as model:
+        cluster.env |= model.env
+        yield model
