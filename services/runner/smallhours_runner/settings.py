@@ -1,6 +1,20 @@
 """The runner's own settings."""
 
+import math
+import re
+from decimal import Decimal
+
 from smallhours.settings import Setting, count, duration, key_ring, retention
+
+
+def _model_price(text: str) -> tuple[int, ...]:
+    """In millionths of a dollar, rounded up."""
+    parts = [part.strip().removeprefix("$") for part in text.split(",")] if text else []
+    numbers = all(re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?|\.[0-9]+", part) for part in parts)
+    if len(parts) not in (0, 2) or not numbers:
+        raise ValueError("it must be INPUT,OUTPUT in dollars per million tokens, such as 0.15,0.60")
+    return tuple(math.ceil(Decimal(part) * 1_000_000) for part in parts)
+
 
 CONNECTOR_KEYS = Setting(
     "SMALLHOURS_CONNECTOR_KEYS",
@@ -43,4 +57,37 @@ EVENT_RETENTION = Setting(
     retention,
     "30d",
     "How long the event streams of ended runs are kept, or `forever`.",
+)
+MODEL = Setting(
+    "SMALLHOURS_MODEL", str, "", "The model of agents that name none, such as `openai:gpt-4o-mini`."
+)
+MODEL_BASE_URL = Setting(
+    "SMALLHOURS_MODEL_BASE_URL",
+    str,
+    "",
+    "Where SMALLHOURS_MODEL is served, if not by its provider, such as Ollama's `/v1` URL.",
+)
+MODEL_PRICE = Setting(
+    "SMALLHOURS_MODEL_PRICE",
+    _model_price,
+    "",
+    "The price of SMALLHOURS_MODEL as `INPUT,OUTPUT`, in dollars per million tokens.",
+)
+MESSAGE_RETENTION = Setting(
+    "SMALLHOURS_MESSAGE_RETENTION",
+    retention,
+    "forever",
+    "How long messages are kept, or `forever`. A schedule's last result is always kept.",
+)
+FEED_RETENTION = Setting(
+    "SMALLHOURS_FEED_RETENTION",
+    retention,
+    "30d",
+    "How long feed entries and finished webhook deliveries are kept, or `forever`.",
+)
+WEBHOOK_BACKOFF = Setting(
+    "SMALLHOURS_WEBHOOK_BACKOFF",
+    duration,
+    "5s",
+    "The wait before a delivery's second attempt. Each later wait is three times as long.",
 )

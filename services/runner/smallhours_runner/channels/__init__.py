@@ -1,0 +1,1 @@
+"""Conversations: their members, messages, workspaces and what agents remember in them."""

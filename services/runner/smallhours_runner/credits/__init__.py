@@ -1,0 +1,1 @@
+"""Two pools of credit for each user: the ledger, holds and prices."""

@@ -1,0 +1,1 @@
+"""The feed of the whole deployment, and the webhooks that it drives."""
