@@ -1,0 +1,25 @@
+"""The runner and the grants service, as the scheduler calls them."""
+
+from smallhours import settings
+from smallhours.grants.v1.grants_pb2_grpc import GrantServiceStub
+from smallhours.runner.v1.handoff_pb2_grpc import HandoffServiceStub
+from smallhours.service import peers
+from smallhours.service.lifecycle import Service
+from smallhours_scheduler.settings import SERVER_INTERNAL_URL
+
+
+class Neighbours:
+    def __init__(self, service: Service) -> None:
+        env = service.env
+        self._worker_secret = settings.WORKER_SHARED_SECRET(env)[0]
+        self._mint_secret = settings.MINT_SECRET(env)[0]
+        runner = SERVER_INTERNAL_URL(env) or settings.RUNNER_ADDR(env)
+        self.runner = HandoffServiceStub(service.dial(runner))
+        self.grants_channel = service.dial(settings.GRANTS_ADDR(env))
+        self.grants = GrantServiceStub(self.grants_channel)
+
+    def to_runner(self) -> peers.CallOptions:
+        return peers.options(self._worker_secret)
+
+    def to_grants(self) -> peers.CallOptions:
+        return peers.options(self._mint_secret)
