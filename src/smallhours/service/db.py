@@ -30,6 +30,8 @@ TRANSIENT = (
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.InternalClientError,
+    # A newer replica has changed a table under a prepared statement.
+    asyncpg.InvalidCachedStatementError,
 )
 
 _SESSION = {

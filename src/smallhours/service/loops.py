@@ -46,11 +46,15 @@ class Loop:
         self.wake()
 
     async def run(self) -> None:
-        failures = 0
+        failures, task = 0, asyncio.current_task()
+        assert task
         while not self.stopping:
             try:
                 wait = await self.step()
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                # A step that awaited something cancelled must not end the loop in silence.
+                if isinstance(error, asyncio.CancelledError) and task.cancelling():
+                    raise
                 failures += 1
                 self._report(error, failures)
                 await asyncio.sleep(min(0.05 * 2 ** min(failures, 5), 1.0))
@@ -63,7 +67,7 @@ class Loop:
             else:
                 await pause(self.woken, self.every if wait is None else wait)
 
-    def _report(self, error: Exception, failures: int) -> None:
+    def _report(self, error: BaseException, failures: int) -> None:
         self.broken = not is_outage(error)
         if failures % 60 != 1:
             return
