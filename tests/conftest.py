@@ -4,11 +4,15 @@ import os
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import pytest
+import structlog
 
 from smallhours.stack import postgres
 from tests.harness import Cluster
 from tests.harness.databases import migrate_all, scratch_database
 from tests.harness.model import Model
+
+# As terse as in production, and to whatever pytest is capturing.
+structlog.configure([structlog.processors.format_exc_info, structlog.processors.JSONRenderer()])
 
 
 @pytest.fixture(scope="session")

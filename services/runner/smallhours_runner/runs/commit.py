@@ -19,7 +19,7 @@ from smallhours.service.db import Connection
 from smallhours.service.loops import is_outage
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
 from smallhours_runner import journal, settings
-from smallhours_runner.channels import files, members, memory, messages
+from smallhours_runner.channels import directory, files, members, memory, messages
 from smallhours_runner.credits import holds
 from smallhours_runner.runs import endings, leases, queue
 from smallhours_runner.runs.live import LiveTurn
@@ -128,8 +128,10 @@ class Committer:
         places = {(turn.job.channel_id, turn.job.user_id) for turn, _ in writing}
         if len(await members.current(conn, places)) < len(places):
             raise _Overtaken
-        for turn, result in writing:
-            if result.files or result.memory:
+        if filing := [entry for entry in writing if entry[1].files or entry[1].memory]:
+            # All at once and in order, as posting alone would.
+            await directory.lock(conn, {channel_id for channel_id, _ in places})
+            for turn, result in filing:
                 await _write_workspace(conn, turn, result)
         posts = [_reply(turn, result) for turn, result in writing if result.message]
         sequences = iter(await messages.post(self._db, conn, posts) if posts else ())
@@ -153,7 +155,7 @@ async def _write_workspace(conn: Connection, turn: LiveTurn, result: Result) -> 
         if result.memory:
             await memory.save(conn, turn.job.channel_id, turn.job.agent_id, result.memory)
         if result.files:
-            await files.write(conn, turn.job.channel_id, result.files)
+            await files.write(conn, turn.job.channel_id, result.files, turn.job.user_id)
     except errors.Aborted:
         raise _Refused(turn, endings.MEMORY_CONFLICT) from None
     except errors.Error as error:

@@ -134,7 +134,8 @@ async def park(
     updated = await conn.execute(
         """UPDATE runner.runs SET state = 3, lease = NULL, lease_until = NULL, pending = $3,
                checkpoint = $4, record = $5, wait_until = now() + $7,
-               session = session || jsonb_build_object('answers', '{}'::jsonb, 'seconds', $6::float8)
+               session = session
+                   || jsonb_build_object('answers', '{}'::jsonb, 'seconds', $6::float8)
            WHERE id = $1 AND lease + 0 = $2 AND reason IS NULL""",
         *(held.job.id, held.lease_id, pending, checkpoint, record, seconds_used, timeout),
     )

@@ -127,7 +127,9 @@ class LiveTurn(Turn):
 
     def _close_text(self) -> None:
         if self.texts:
-            self._add(runs_pb2.RunEvent(text={"text": storable("".join(self.texts))}))
+            self._add(
+                runs_pb2.RunEvent(text=runs_pb2.TextDelta(text=storable("".join(self.texts))))
+            )
             self.texts.clear()
 
     def _add(self, event: runs_pb2.RunEvent) -> None:

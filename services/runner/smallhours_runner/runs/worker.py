@@ -29,7 +29,7 @@ from smallhours_runner.turn import Job, Result, Stop
 
 # How long a stopped agent may spend settling before it is cancelled again.
 _SETTLING_SECONDS = 30
-_MAX_REPLY = 400_000
+_MAX_REPLY = 200_000
 
 HELD = Gauge("smallhours_runs_held", "Runs that this replica holds")
 

@@ -1,0 +1,103 @@
+"""Caps, and who goes first when they bind."""
+
+import asyncio
+
+from smallhours.runner.v1 import runs_pb2 as pb
+from smallhours.service import ids
+from tests.harness import until
+from tests.harness.model import say, stall
+
+
+def asked(model):
+    """The prompts that reached the model, by their marker, in order."""
+    return [request.text.rpartition("marker ")[2].split()[0] for request in model.requests]
+
+
+async def states(cluster):
+    rows = await cluster.sql.fetch("SELECT state, count(*) FROM runner.runs GROUP BY 1")
+    return dict(rows)
+
+
+async def test_caps_hold_across_replicas(model, cluster, sweep, equip):
+    cluster.env |= {"SMALLHOURS_MAX_RUNS_PER_USER": "2", "SMALLHOURS_MAX_RUNS": "5"}
+    replicas = [await cluster.start("grants", "runner"), await cluster.start("runner")]
+    users = [f"user-{n}" for n in range(4)]
+    await equip(*users)
+    most = {"all": 0, "user": 0}
+
+    async def respond(_request):
+        rows = await cluster.sql.fetch(
+            "SELECT count(*) FROM runner.runs WHERE state = 2 GROUP BY user_id"
+        )
+        most["all"] = max(most["all"], sum(row[0] for row in rows))
+        most["user"] = max(most["user"], *(row[0] for row in rows))
+        await full.wait()
+        return say("Done.")
+
+    model.respond, full = respond, asyncio.Event()
+    firings = [await sweep.firing(user, "helper") for user in users for _ in range(6)]
+    await asyncio.gather(
+        *(
+            sweep.runner.on("runner", replicas[n % 2].channel).HandOff(handoffs=[handoff])
+            for n, (_, handoff) in enumerate(firings)
+        )
+    )
+    await until(lambda: most["all"] >= 5)
+    full.set()
+    for run_id, _ in firings:
+        assert (await cluster.ended(run_id, "")).state == pb.RUN_STATE_SUCCEEDED
+    assert most == {"all": 5, "user": 2}
+
+
+async def test_a_full_agent_holds_up_no_other(model, cluster, sweep, equip):
+    await cluster.start("grants", "runner")
+    await equip(max_concurrent_runs=1)
+    model.script(slow := stall("Working."))
+    waiting = [await sweep.fire(agent="helper") for _ in range(30)]
+    assert (await cluster.ended(await sweep.fire())).state == pb.RUN_STATE_SUCCEEDED
+    assert await states(cluster) == {1: 29, 2: 1, 4: 1}
+    slow.then.set()
+    assert (await cluster.ended(waiting[-1])).state == pb.RUN_STATE_SUCCEEDED
+
+
+async def test_attended_runs_go_first_and_users_take_turns(model, cluster, sweep, equip):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS="1")
+    await equip("user-1", "user-2", "user-3")
+    model.script(slow := stall("Working."))
+    await sweep.fire(agent="helper", prompt="marker blocker")
+    await until(lambda: model.requests)
+    backlog = [await sweep.fire(agent="helper", prompt="marker backlog") for _ in range(4)]
+    await sweep.fire("user-2", "helper", prompt="marker other")
+    await cluster.api("user-3").StartRun(agent_id="helper", prompt="marker attended")
+    slow.then.set()
+    await cluster.ended(backlog[-1])
+    assert asked(model) == ["blocker", "attended", "backlog", "other", *["backlog"] * 3]
+
+
+async def test_a_run_that_waits_past_its_start_by_time_is_missed(model, cluster, sweep, equip):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS="1")
+    await equip()
+    model.script(stall("Working."))
+    await sweep.fire(agent="helper")
+    run = await cluster.ended(await sweep.fire(within=1))
+    assert (run.state, run.reason) == (pb.RUN_STATE_MISSED, "TOO_LATE")
+    assert not run.HasField("start_time")
+
+
+async def test_a_queued_run_keeps_its_grant_encrypted_and_checks_it_again(
+    model, cluster, sweep, equip
+):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS="1")
+    await equip()
+    model.script(slow := stall("Working."))
+    await sweep.fire(agent="helper")
+    run_id, handoff = await sweep.firing(schedule_id=(schedule_id := ids.new_id()))
+    await sweep.runner.HandOff(handoffs=[handoff])
+    stored = await cluster.sql.fetchval("SELECT handoff FROM runner.runs WHERE id = $1", run_id)
+    assert stored
+    assert b"shg_" not in stored
+    expire_time = handoff["due_micros"] // 10**6 + 3600
+    await sweep.grants.RevokeGrants(schedule_ids=[schedule_id], expire_time=expire_time)
+    slow.then.set()
+    run = await cluster.ended(run_id)
+    assert (run.reason, run.reply) == ("GRANT_REVOKED", "")
