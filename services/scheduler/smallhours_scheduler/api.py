@@ -52,7 +52,7 @@ class SchedulerHandlers:
             require_enabled(caller)
             draft = booking.draft(caller, request.schedule)
             check = await self._bookings.check(booking.place(draft))
-            new = caller, booking.approved(caller, draft, check)
+            new = caller, booking.approved(caller, draft, check, preview=request.validate_only)
             warnings = booking.credit_warnings([(draft.agent_id, check)])
             warnings += await self._warnings.about([draft.agent_id])
 

@@ -50,13 +50,15 @@ def require_bookable(caller: Principal, schedule: Stored, check: BookingCheck) -
         )
 
 
-def approve(caller: Principal, schedule: Stored, check: BookingCheck) -> list[str]:
+def approve(
+    caller: Principal, schedule: Stored, check: BookingCheck, *, preview: bool = False
+) -> list[str]:
     """The write tools that booking this approves."""
     named = schedule.approved_tools
     if named and schedule.read_only:
         raise checks.invalid("approved_tools", "must be empty when read_only is set")
-    # From a run they are exactly what the person was shown, even if that was none.
-    if schedule.read_only or caller.role == ROLE_RUNNER:
+    # From a run they are exactly what its preview showed the person, even if that was none.
+    if schedule.read_only or (caller.role == ROLE_RUNNER and not preview):
         return named
     if unknown := [name for name in named if name not in check.write_tools]:
         raise checks.invalid(

@@ -50,13 +50,15 @@ def draft(caller: Principal, schedule: Schedule, set_name: str = "") -> Stored:
     return row
 
 
-def approved(caller: Principal, row: Stored, check: BookingCheck) -> Stored:
+def approved(
+    caller: Principal, row: Stored, check: BookingCheck, *, preview: bool = False
+) -> Stored:
     authority.require_found(row, check)
     authority.require_bookable(caller, row, check)
     return row._replace(
         name=row.name or fields.default_name(row.prompt),
         channel_id=check.channel_id,
-        approved_tools=authority.approve(caller, row, check),
+        approved_tools=authority.approve(caller, row, check, preview=preview),
     )
 
 
@@ -174,7 +176,8 @@ class Bookings:
                 new.read_only,
             )
             if tools_changed or _needs_approval(old, new):
-                new = new._replace(approved_tools=authority.approve(caller, new, check))
+                tools = authority.approve(caller, new, check, preview=request.validate_only)
+                new = new._replace(approved_tools=tools)
         new = new._replace(name=new.name or fields.default_name(new.prompt))
         if old.set_name and new.name != old.name:
             raise checks.invalid("name", f"is how the set {old.set_name!r} knows this schedule")

@@ -3,14 +3,16 @@
 import json
 import math
 from collections.abc import Callable, Iterable
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from smallhours.scheduler.v1.schedule_pb2 import Budget, Firing, Schedule
 from smallhours.service import checks
 from smallhours.service.db import Row
 from smallhours_scheduler.firings import PENDING
-from smallhours_scheduler.stored import Stored
+from smallhours_scheduler.stored import EPOCH, Stored
 from smallhours_scheduler.when import WhenError, describe, find_zone
 
 MAX_PROMPT = 16_000
@@ -26,7 +28,7 @@ Columns = dict[str, Any]
 def _seconds(schedule: Any, field: str, most: int) -> int:
     if not schedule.HasField(field):
         return 0
-    seconds = getattr(schedule, field).ToNanoseconds() / 1e9
+    seconds: float = getattr(schedule, field).ToNanoseconds() / 1e9
     if not 1 <= seconds <= most:
         raise checks.invalid(field, f"must be from 1 second to {most // 3600} hours")
     return math.ceil(seconds)
@@ -143,6 +145,14 @@ def etag(row: Stored) -> str:
     return f"{row.id[-8:]}.{row.version}"
 
 
+def _stamp(moment: datetime | None) -> Timestamp | None:
+    """Several times faster than protobuf's own conversion."""
+    if moment is None:
+        return None
+    since = moment - EPOCH
+    return Timestamp(seconds=since.days * 86400 + since.seconds, nanos=since.microseconds * 1000)
+
+
 def schedule_message(row: Stored) -> Schedule:
     try:
         description = describe(row.rule())
@@ -172,10 +182,10 @@ def schedule_message(row: Stored) -> Schedule:
         failure_count=row.failure_count,
         run_count=row.run_count,
         set_name=row.set_name,
-        next_run_time=None if row.spent else row.next_run_time,
-        end_time=row.end_time,
-        create_time=row.create_time,
-        update_time=row.update_time,
+        next_run_time=_stamp(None if row.spent else row.next_run_time),
+        end_time=_stamp(row.end_time),
+        create_time=_stamp(row.create_time),
+        update_time=_stamp(row.update_time),
     )
     if row.grace_seconds:
         message.grace.seconds = row.grace_seconds

@@ -146,7 +146,7 @@ async def lock_open(conn: Connection, schedule_ids: Collection[str]) -> list[Row
     )
 
 
-def outcome_of(outcome: Outcome) -> int:
+def outcome_of(outcome: Outcome) -> schedule_pb2.FiringOutcome.ValueType:
     if outcome.quiet:
         return schedule_pb2.FIRING_OUTCOME_QUIET
     return _OUTCOMES.get(outcome.state) or schedule_pb2.FIRING_OUTCOME_FAILED

@@ -1,7 +1,7 @@
 """A schedule as its table holds it, and the changes of state that it can go through."""
 
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from smallhours.scheduler.v1 import schedule_pb2
 from smallhours.type.v1 import cause_pb2
@@ -13,8 +13,8 @@ DISABLED = schedule_pb2.SCHEDULE_STATE_DISABLED
 FINISHED = schedule_pb2.SCHEDULE_STATE_FINISHED
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-State = schedule_pb2.ScheduleState.ValueType
-Cause = cause_pb2.Cause.ValueType
+State: TypeAlias = schedule_pb2.ScheduleState.ValueType
+Cause: TypeAlias = cause_pb2.Cause.ValueType
 
 
 class Stored(NamedTuple):
@@ -45,7 +45,7 @@ class Stored(NamedTuple):
     state: State = ACTIVE
     state_reason: str = ""
     state_detail: str = ""
-    state_cause: Cause = cause_pb2.CAUSE_UNSPECIFIED
+    state_cause: Cause: TypeAlias = cause_pb2.CAUSE_UNSPECIFIED
     state_time: datetime = EPOCH
     resume_time: datetime = EPOCH
     failure_count: int = 0
@@ -73,7 +73,7 @@ class Stored(NamedTuple):
         now: datetime,
         reason: str = "",
         detail: str = "",
-        cause: Cause = cause_pb2.CAUSE_UNSPECIFIED,
+        cause: Cause: TypeAlias = cause_pb2.CAUSE_UNSPECIFIED,
         next_run_time: datetime | None = None,
     ) -> "Stored":
         return self._replace(
