@@ -45,7 +45,7 @@ class Stored(NamedTuple):
     state: State = ACTIVE
     state_reason: str = ""
     state_detail: str = ""
-    state_cause: Cause: TypeAlias = cause_pb2.CAUSE_UNSPECIFIED
+    state_cause: Cause = cause_pb2.CAUSE_UNSPECIFIED
     state_time: datetime = EPOCH
     resume_time: datetime = EPOCH
     failure_count: int = 0
@@ -73,7 +73,7 @@ class Stored(NamedTuple):
         now: datetime,
         reason: str = "",
         detail: str = "",
-        cause: Cause: TypeAlias = cause_pb2.CAUSE_UNSPECIFIED,
+        cause: Cause = cause_pb2.CAUSE_UNSPECIFIED,
         next_run_time: datetime | None = None,
     ) -> "Stored":
         return self._replace(
