@@ -11,7 +11,6 @@ from smallhours.scheduler.v1 import scheduler_pb2 as pb
 from smallhours.service import audit, checks, requests
 from smallhours.service.callers import require_enabled
 from smallhours.service.db import Connection, Database
-from smallhours.service.loops import is_outage
 from smallhours.service.paging import Page
 from smallhours.type.v1.access_pb2 import Principal
 from smallhours_scheduler import (
@@ -52,22 +51,10 @@ class SchedulerHandlers:
             require_enabled(caller)
             draft = booking.draft(caller, request.schedule)
             check = await self._bookings.check(booking.place(draft))
-            new = caller, booking.approved(caller, draft, check, preview=request.validate_only)
-            warnings = booking.credit_warnings([(draft.agent_id, check)])
-            warnings += await self._warnings.about([draft.agent_id])
-
-            def reply(row: Stored | Exception) -> pb.CreateScheduleResponse:
-                if isinstance(row, Exception):
-                    raise row
-                schedule = fields.schedule_message(row)
-                return pb.CreateScheduleResponse(schedule=schedule, warnings=warnings)
-
-            async def work(conn: Connection) -> pb.CreateScheduleResponse:
-                return reply(*await self._bookings.create_in(conn, [new], dry_run=dry_run))
-
-            if (dry_run := request.validate_only) or request.request_id:
-                return await self._once(caller, request, pb.CreateScheduleResponse, work, dry_run)
-            return reply(await self._bookings.create(new))
+            row = booking.approved(caller, draft, check, preview=request.validate_only)
+            warnings = booking.credit_warnings([(row.agent_id, check)])
+            warnings += await self._warnings.about([row.agent_id])
+            return await self._bookings.create(booking.New(caller, request, row, warnings))
 
         return await self._or_earlier(caller, request, pb.CreateScheduleResponse, create())
 
@@ -307,9 +294,8 @@ class SchedulerHandlers:
         """A repeat gets the first answer even when its checks would no longer pass."""
         try:
             return await attempt
-        except Exception as error:
-            if isinstance(error, errors.Error) or is_outage(error):
-                first = await requests.earlier(self._db, caller, request, response_type)
-                if first is not None:
-                    return first
-            raise
+        except Exception:
+            first = await requests.earlier(self._db, caller, request, response_type)
+            if first is None:
+                raise
+            return first

@@ -1,13 +1,17 @@
 """Creating and updating schedules. The runner is asked first, outside any transaction."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from typing import NamedTuple
 
 from smallhours import errors
 from smallhours.runner.v1.handoff_pb2 import Booking, BookingCheck, CheckBookingsRequest
 from smallhours.scheduler.v1.schedule_pb2 import Schedule
-from smallhours.scheduler.v1.scheduler_pb2 import UpdateScheduleRequest
-from smallhours.service import audit, checks
+from smallhours.scheduler.v1.scheduler_pb2 import (
+    CreateScheduleRequest,
+    CreateScheduleResponse,
+    UpdateScheduleRequest,
+)
+from smallhours.service import audit, checks, requests
 from smallhours.service.batcher import Batcher
 from smallhours.service.db import Connection, Database
 from smallhours.service.ids import new_id
@@ -16,14 +20,21 @@ from smallhours_scheduler import authority, changes, clock, fields, schedules
 from smallhours_scheduler.neighbours import Neighbours
 from smallhours_scheduler.settings import Limits
 from smallhours_scheduler.stored import ACTIVE, EPOCH, Stored
-from smallhours_scheduler.when import WhenError, parse, same_when, uses_anchor
+from smallhours_scheduler.when import parse, same_when, uses_anchor
 
 Place = tuple[str, str, str]  # User, agent and channel.
-New = tuple[Principal, Stored]
 
 _CHECK_BATCH = 1000
+_CHECK_SECONDS = 4.0
 # Changing anything else is booking the agent anew.
 _COSMETIC = {"name", "labels"}
+
+
+class New(NamedTuple):
+    caller: Principal
+    request: CreateScheduleRequest
+    row: Stored
+    warnings: list[str]
 
 
 def place(schedule: Stored) -> Place:
@@ -87,7 +98,7 @@ class Bookings:
         self._neighbours = neighbours
         self.check = Batcher(self.check_all)
         # Each user in a batch takes a lock, and PostgreSQL has room for only so many.
-        self.create = Batcher(self._create_alone, 50)
+        self.create = Batcher(self._create_all, 50)
 
     async def check_all(self, places: Sequence[Place]) -> list[BookingCheck]:
         near, distinct = self._neighbours, list(dict.fromkeys(places))
@@ -99,7 +110,10 @@ class Bookings:
                     for user, agent, channel in distinct[start : start + _CHECK_BATCH]
                 ]
             )
-            answers += (await near.runner.CheckBookings(request, **near.to_runner())).checks
+            # A runner that has just come up may be a second away from being connected.
+            options = near.to_runner() | {"timeout": _CHECK_SECONDS}
+            reply = await near.runner.CheckBookings(request, wait_for_ready=True, **options)
+            answers += reply.checks
         by_place = dict(zip(distinct, answers, strict=True))
         return [by_place[one] for one in places]
 
@@ -117,36 +131,32 @@ class Bookings:
             if active + wanted > self.limits.max_enabled:
                 raise self.over_cap()
 
-    async def create_in(
-        self, conn: Connection, batch: Sequence[New], *, dry_run: bool = False
-    ) -> list[Stored | Exception]:
-        owners = {row.user_id for _, row in batch}
-        now = await schedules.lock_users(conn, owners)
-        active = await schedules.count_active(conn, owners)
-        answers = [self._admit(row, now, active) for _, row in batch]
-        booked = [
-            (caller, row)
-            for (caller, _), row in zip(batch, answers, strict=True)
-            if isinstance(row, Stored) and not dry_run
-        ]
-        await changes.add(self.db, conn, [row for _, row in booked], now)
-        entries = [changes.entry(c, "create", row, **changes.approval(row)) for c, row in booked]
-        await audit.record(self.db, conn, *entries)
-        return answers
-
-    async def _create_alone(self, batch: list[New]) -> list[Stored | Exception]:
+    async def _create_all(self, batch: list[New]) -> list[CreateScheduleResponse | Exception]:
+        answers: list[CreateScheduleResponse | Exception] = []
+        booked: list[tuple[New, Stored, CreateScheduleResponse]] = []
+        owners = {new.row.user_id for new in batch}
         async with self.db.transaction() as conn:
-            return await self.create_in(conn, batch)
-
-    def _admit(self, row: Stored, now: datetime, active: dict[str, int]) -> Stored | Exception:
-        try:
-            row = clock.booked(row, now, self.limits.floor)
-        except WhenError as error:
-            return error
-        if active[row.user_id] >= self.limits.max_enabled:
-            return self.over_cap()
-        active[row.user_id] += 1
-        return row
+            now = await schedules.lock_users(conn, owners)
+            active = await schedules.count_active(conn, owners)
+            for new in batch:
+                try:
+                    row = clock.booked(new.row, now, self.limits.floor)
+                    if active[row.user_id] >= self.limits.max_enabled:
+                        raise self.over_cap()
+                except errors.Error as error:
+                    answers.append(error)
+                    continue
+                schedule = fields.schedule_message(row)
+                response = CreateScheduleResponse(schedule=schedule, warnings=new.warnings)
+                answers.append(response)
+                if not new.request.validate_only:
+                    active[row.user_id] += 1
+                    booked.append((new, row, response))
+            await requests.remember(self.db, conn, [(n.caller, n.request, r) for n, _, r in booked])
+            await changes.add(self.db, conn, [row for _, row, _ in booked], now)
+            entries = [changes.booking_entry(n.caller, "create", row) for n, row, _ in booked]
+            await audit.record(self.db, conn, *entries)
+        return answers
 
     async def update_in(
         self,
@@ -189,6 +199,6 @@ class Bookings:
         await self.require_slots(conn, old.user_id, (new.state == ACTIVE) - (old.state == ACTIVE))
         if not request.validate_only:
             await changes.save(self.db, conn, [(old, new)], now)
-            details = {"fields": ",".join(changed or names), **changes.approval(new)}
-            await audit.record(self.db, conn, changes.entry(caller, "update", new, **details))
+            entry = changes.booking_entry(caller, "update", new, fields=",".join(changed or names))
+            await audit.record(self.db, conn, entry)
         return new

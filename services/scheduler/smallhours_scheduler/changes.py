@@ -30,9 +30,12 @@ def entry(caller: Principal, action: str, schedule: Stored, **details: str) -> a
     )
 
 
-def approval(schedule: Stored) -> dict[str, str]:
-    """What a booking approved, for its audit entry."""
-    return {"agent_id": schedule.agent_id, "approved_tools": ",".join(schedule.approved_tools)}
+def booking_entry(caller: Principal, action: str, schedule: Stored, **details: str) -> audit.Entry:
+    """An entry that also says what was approved."""
+    tools = ",".join(schedule.approved_tools)
+    return entry(
+        caller, action, schedule, agent_id=schedule.agent_id, approved_tools=tools, **details
+    )
 
 
 async def add(db: Database, conn: Connection, rows: Sequence[Stored], now: datetime) -> None:

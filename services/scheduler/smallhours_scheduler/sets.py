@@ -87,8 +87,8 @@ async def apply(
         await audit.record(
             bookings.db,
             conn,
-            *(changes.entry(caller, "create", row, **changes.approval(row)) for row in created),
-            *(changes.entry(caller, "update", row, **changes.approval(row)) for _, row in updated),
+            *(changes.booking_entry(caller, "create", row) for row in created),
+            *(changes.booking_entry(caller, "update", row) for _, row in updated),
             *(changes.entry(caller, "delete", row) for row in pruned),
         )
     return response

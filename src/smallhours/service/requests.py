@@ -1,7 +1,7 @@
 """`request_id`: a repeated request gets the first answer, for 24 hours."""
 
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -55,6 +55,22 @@ async def once(
             cipher.seal(stored, repr(key)) if cipher else stored,
         )
         return response
+
+
+async def remember(
+    db: Database, conn: Connection, answers: Sequence[tuple[Principal, Any, Message]]
+) -> None:
+    """Stores a batch's answers after its work. A repeat fails the transaction: ask `earlier`."""
+    if rows := [
+        (*_key(caller, request, None), _fingerprint(request), caller.user_id, r.SerializeToString())
+        for caller, request, r in answers
+        if request.request_id
+    ]:
+        await conn.executemany(
+            f"INSERT INTO {db.schema}.requests (caller, method, request_id, fingerprint, user_id,"
+            " response) VALUES ($1, $2, $3, $4, $5, $6)",
+            rows,
+        )
 
 
 async def earlier(
