@@ -31,7 +31,7 @@ def schema(*required: str, **properties: str | tuple[str, str]) -> dict[str, Any
 
 
 def read_arguments(tool: Definition, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Checks arguments against a flat `schema`. An optional one that is blank counts as not sent."""
+    """Checks arguments against a flat `schema`. A blank optional one counts as not sent."""
     known, required = tool.parameters["properties"], tool.parameters["required"]
     arguments = {}
     for name, value in given.items():

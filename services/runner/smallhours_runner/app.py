@@ -9,6 +9,7 @@ from smallhours.runner.v1 import (
     audit_pb2,
     channels_pb2,
     credits_pb2,
+    feed_pb2,
     handoff_pb2,
     runs_pb2,
 )
@@ -18,9 +19,12 @@ from smallhours.service.cipher import Cipher
 from smallhours.service.lifecycle import Service
 from smallhours.type.v1.access_pb2 import ROLE_SCHEDULER
 from smallhours_runner import erase, settings
+from smallhours_runner.agents import upkeep as agent_upkeep
 from smallhours_runner.agents.service import AgentHandlers
+from smallhours_runner.channels.retention import MessageRetention
 from smallhours_runner.channels.service import ChannelHandlers
 from smallhours_runner.credits.service import CreditHandlers
+from smallhours_runner.feed.service import FeedHandlers, start_feed
 from smallhours_runner.runs import queue
 from smallhours_runner.runs.admission import Admission
 from smallhours_runner.runs.authority import Authority
@@ -40,14 +44,19 @@ async def build(service: Service) -> None:
     env, db = service.env, service.db
     worker_secret = shared.WORKER_SHARED_SECRET(env)
     runtime = await _runtime(service)
+    agent_upkeep.start(service, runtime)
     authority = Authority(runtime)
     admission = _start_runs(service, runtime, authority)
+    start_feed(service, runtime)
+    if (age := settings.MESSAGE_RETENTION(env)) is not None:
+        service.repeat("message retention", MessageRetention(db, age).step, 6 * 3600)
     apis = {
         runs_pb2: RunHandlers(runtime),
         handoff_pb2: HandoffHandlers(runtime, admission, functools.partial(erase.forget, db)),
         agents_pb2: AgentHandlers(runtime),
         channels_pb2: ChannelHandlers(runtime, authority.may_write_files),
         credits_pb2: CreditHandlers(runtime),
+        feed_pb2: FeedHandlers(runtime),
         audit_pb2: AuditHandlers(db, audit_pb2.ListAuditEntriesResponse),
     }
     service.serve(

@@ -1,6 +1,8 @@
 """What one replica of the runner holds for all of its runs."""
 
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
 
 import aiohttp
 import grpc
@@ -20,3 +22,5 @@ class Runtime:
     guarded_http: aiohttp.ClientSession
     scheduler: grpc.aio.Channel
     grants: grpc.aio.Channel
+    # Model clients by name, which `agents.providers` builds.
+    models: dict[str, Future[Any]] = field(default_factory=dict)

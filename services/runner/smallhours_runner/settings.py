@@ -65,8 +65,12 @@ MODEL_BASE_URL = Setting(
     "SMALLHOURS_MODEL_BASE_URL",
     str,
     "",
-    "Where SMALLHOURS_MODEL is served, if not by its provider, such as Ollama's `/v1` URL.",
+    "Where all models of SMALLHOURS_MODEL's provider are served, such as Ollama's `/v1` URL.",
 )
+OPENAI_API_KEY = Setting(
+    "OPENAI_API_KEY", str, "", "The key for `openai:` models. Optional with a base URL."
+)
+ANTHROPIC_API_KEY = Setting("ANTHROPIC_API_KEY", str, "", "The key for `anthropic:` models.")
 MODEL_PRICE = Setting(
     "SMALLHOURS_MODEL_PRICE",
     _model_price,

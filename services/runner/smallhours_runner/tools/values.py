@@ -38,3 +38,20 @@ def _fit(value: Any, levels: int) -> Any:
     if value is None or (isinstance(value, int | float) and abs(value) <= 2**53):
         return value
     return json.dumps(value)
+
+
+def without(text: str, *secrets: str) -> str:
+    """Servers quote what they were sent, credentials included."""
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "[hidden]")
+    return text
+
+
+def last_within(texts: list[str], limit: int) -> list[str]:
+    """As many from the end as fit in that many characters."""
+    kept = 0
+    for text in reversed(texts):
+        if (limit := limit - len(text)) < 0:
+            break
+        kept += 1
+    return texts[len(texts) - kept :]
