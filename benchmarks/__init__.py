@@ -1,0 +1,1 @@
+"""Smallhours and its peers, timed side by side on one PostgreSQL."""
