@@ -4,6 +4,11 @@ kind: Kustomization
 resources:
   - ../base
   - sweep.yaml
+configMapGenerator:
+  - name: smallhours
+    behavior: merge
+    literals:
+      - SMALLHOURS_SWEEP_PERIOD=1m
 patches:
   - target: {kind: Deployment, name: smallhours-scheduler}
     patch: |

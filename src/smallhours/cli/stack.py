@@ -8,13 +8,18 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from smallhours.stack import lifecycle, postgres, processes, services, welcome
+from smallhours.stack import postgres, processes, services, welcome
 from smallhours.stack.errors import StackError
 from smallhours.stack.home import API_KEY, DATABASE_URL, SERVICES, Home, address_setting
+
+# These commands start programs while gRPC is in use, and its fork handlers would log each time.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
 def up() -> None:
     """Start whatever is not running: PostgreSQL and the three services, on loopback."""
+    from smallhours.stack import lifecycle
+
     home = Home.find()
     notes = lifecycle.up(home, os.environ)
     print("Smallhours is up.\n")
@@ -26,6 +31,8 @@ def up() -> None:
 
 def down() -> None:
     """Stop what `up` started, and keep the data."""
+    from smallhours.stack import lifecycle
+
     home = Home.find()
     stopped = lifecycle.down(home)
     if stopped:
@@ -69,7 +76,7 @@ def demo() -> None:
     """Watch schedules fire on a throwaway stack. It needs no account and no model."""
     from smallhours.stack import demo
 
-    demo.main(print)
+    demo.main()
 
 
 def serve(service: Literal["scheduler", "runner", "grants"], /) -> None:
