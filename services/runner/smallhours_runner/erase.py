@@ -4,13 +4,14 @@ from smallhours.service import audit, requests
 from smallhours.service.db import Database
 from smallhours_runner.channels import erase as channels
 from smallhours_runner.credits import erase as credits
+from smallhours_runner.feed import erase as feed
 from smallhours_runner.runs import erase as runs
 from smallhours_runner.tools import erase as tools
 
 
 async def forget(db: Database, user_id: str, pseudonym: str) -> bool:
     """True when nothing is left. Runs go first, since a live one would write to all the rest."""
-    for step in (runs.forget, tools.forget, channels.forget, credits.forget):
+    for step in (runs.forget, tools.forget, feed.forget, channels.forget, credits.forget):
         if not await step(db, user_id, pseudonym):
             return False
     await requests.forget(db, db.pool, user_id)

@@ -84,7 +84,7 @@ async def read(conn: Executor, after: int, limit: int) -> list[Reference]:
                     WHERE last_cursor >= greatest($1, expired_cursor) + $2),
                    head.last_cursor)
            ) journal ON true ORDER BY journal.last_cursor""",
-        min(after, 2**62),
+        after,
         limit,
     )
     _check_cursor(after, rows[0]["expired_cursor"], rows[0]["head"])

@@ -58,7 +58,7 @@ async def readable(conn: Executor, caller: Principal, channel_id: str) -> str:
 
 
 async def require(conn: Executor, caller: Principal, channel_id: str) -> str:
-    """The id of a channel that the caller is in. Empty means a grant's own, else the private one."""
+    """The id of a channel that the caller is in. Empty means a grant's, else the private one."""
     channel_id = await readable(conn, caller, channel_id)
     if channel_id.startswith(PRIVATE):
         await ensure_private(conn, [caller.user_id])

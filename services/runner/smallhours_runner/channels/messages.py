@@ -88,7 +88,8 @@ async def _store(
             INSERT INTO runner.messages (sequence, {", ".join(NewMessage._fields)})
             SELECT unnest($3::bigint[]), unnest($4::text[]), unnest($5::smallint[]),
                 unnest($6::text[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]),
-                unnest($10::text[]), unnest($11::text[]), unnest($12::text[]), unnest($13::text[])""",
+                unnest($10::text[]), unnest($11::text[]), unnest($12::text[]),
+                unnest($13::text[])""",
         list(last),
         json.dumps(last),
         sequences,

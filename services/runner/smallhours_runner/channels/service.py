@@ -33,7 +33,7 @@ class ChannelHandlers:
             channel_id = ids.new_id()
             await directory.put(conn, channel_id, name, caller.user_id)
             await members.replace(conn, channel_id, [caller.user_id], 0)
-            await audit.record(self._db, conn, audit.Entry(caller, "CreateChannel", channel_id))
+            await audit.record(self._db, conn, audit.Entry(caller, "channel.create", channel_id))
             channel = await directory.get(conn, channel_id, caller.user_id)
             return pb.CreateChannelResponse(channel=channel)
 
@@ -46,7 +46,7 @@ class ChannelHandlers:
         name = checks.text("channel.name", request.channel.name, MAX_NAME)
         async with self._db.transaction() as conn:
             await directory.put(conn, channel_id, name)
-            await audit.record(self._db, conn, audit.Entry(caller, "PutChannel", channel_id))
+            await audit.record(self._db, conn, audit.Entry(caller, "channel.put", channel_id))
             channel = await directory.get(conn, channel_id, caller.user_id)
         return pb.PutChannelResponse(channel=channel)
 
@@ -60,8 +60,8 @@ class ChannelHandlers:
             last_sequence = await directory.lock_one(conn, channel_id)
             joined, left = await members.replace(conn, channel_id, user_ids, last_sequence)
             entries = (
-                audit.Entry(caller, "SetMembers", channel_id, user_id, details={"change": change})
-                for change, changed in (("joined", joined), ("left", left))
+                audit.Entry(caller, action, channel_id, user_id)
+                for action, changed in (("member.add", joined), ("member.remove", left))
                 for user_id in changed
             )
             await audit.record(self._db, conn, *entries)
@@ -76,7 +76,9 @@ class ChannelHandlers:
         channel_id = directory.shared_id("id", request.id)
         async with self._db.transaction() as conn:
             if found := await directory.close(self._db, conn, channel_id):
-                await audit.record(self._db, conn, audit.Entry(caller, "DeleteChannel", channel_id))
+                await audit.record(
+                    self._db, conn, audit.Entry(caller, "channel.delete", channel_id)
+                )
         while True:
             async with self._db.transaction() as conn:
                 if not await directory.empty(conn, channel_id):
@@ -176,7 +178,7 @@ class ChannelHandlers:
         async with self._db.transaction() as conn:
             content = {request.path: request.content}
             [file] = await files.write(conn, channel_id, content, caller.user_id)
-            await audit.record(self._db, conn, audit.Entry(caller, "PutFile", channel_id))
+            await audit.record(self._db, conn, audit.Entry(caller, "file.put", channel_id))
         return pb.PutFileResponse(file=file)
 
     async def GetFile(self, request: pb.GetFileRequest, caller: Principal) -> pb.GetFileResponse:
@@ -203,5 +205,5 @@ class ChannelHandlers:
             channel_id = await members.readable(conn, caller, request.channel_id)
             if not await files.delete(conn, channel_id, request.path):
                 raise checks.not_found("file", request.path)
-            await audit.record(self._db, conn, audit.Entry(caller, "DeleteFile", channel_id))
+            await audit.record(self._db, conn, audit.Entry(caller, "file.delete", channel_id))
         return pb.DeleteFileResponse()

@@ -35,7 +35,7 @@ _SELECT = f"SELECT {COLUMNS} FROM runner.accounts WHERE user_id = $1"
 
 
 def draw(available: Split, micros: int, purchased_only: bool) -> Split | None:
-    """The one billing rule: subscription first, unless it is out of reach. None if it falls short."""
+    """The one billing rule: subscription first, unless it is out of reach. None if short."""
     subscription = 0 if purchased_only else min(micros, available.subscription)
     purchased = micros - subscription
     return Split(subscription, purchased) if purchased <= available.purchased else None

@@ -30,7 +30,7 @@ class Movement(NamedTuple):
 def top_up(request: pb.AddCreditRequest) -> Movement:
     amount = checks.number("amount_micros", request.amount_micros, 1, MAX_AMOUNT)
     return Movement(
-        "AddCredit",
+        "credit.add",
         pb.ENTRY_KIND_CREDIT,
         request.pool,
         amount,
@@ -56,7 +56,7 @@ def adjustment(request: pb.AdjustCreditRequest) -> Movement:
         return max(amount, -free)
 
     return Movement(
-        "AdjustCredit",
+        "credit.adjust",
         pb.ENTRY_KIND_ADJUSTMENT,
         request.pool,
         amount,
@@ -69,7 +69,7 @@ def adjustment(request: pb.AdjustCreditRequest) -> Movement:
 def subscription(request: pb.SetSubscriptionRequest) -> Movement:
     amount = checks.number("amount_micros", request.amount_micros, 0, MAX_AMOUNT)
     return Movement(
-        "SetSubscription",
+        "subscription.set",
         pb.ENTRY_KIND_SUBSCRIPTION,
         pb.POOL_SUBSCRIPTION,
         amount,

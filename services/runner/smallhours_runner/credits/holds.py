@@ -132,7 +132,7 @@ async def _settle(
     price: credits_pb2.Price | None,
     usage: credits_pb2.Usage | None,
 ) -> None:
-    job, spent_before = turn.job, turn.spent_micros
+    job = turn.job
     # Outlives an attempt, whose commit may have gone through with only its answer lost.
     charged = Split()
 
@@ -160,7 +160,6 @@ async def _settle(
         charged = split
 
     await _fenced(turn, close)
-    turn.spent_micros = spent_before + sum(charged)
     for pool, amount in charged._asdict().items():
         SPENT.labels(pool).inc(amount)
 

@@ -1,4 +1,4 @@
-"""What a model costs, in integers: an operator's price, else the setting, else the published one."""
+"""What a model costs: an operator's price, else the setting, else the published one."""
 
 import asyncio
 import functools

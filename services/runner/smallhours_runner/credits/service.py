@@ -66,7 +66,7 @@ class CreditHandlers:
         async with self._db.transaction() as conn:
             price = await prices.put(conn, request.price)
             details = {field.name: str(value) for field, value in price.ListFields()}
-            entry = audit.Entry(caller, "PutPrice", price.model, details=details)
+            entry = audit.Entry(caller, "price.put", price.model, details=details)
             await audit.record(self._db, conn, entry)
         return pb.PutPriceResponse(price=price)
 
@@ -86,5 +86,5 @@ class CreditHandlers:
         async with self._db.transaction() as conn:
             if not await prices.delete(conn, model):
                 raise checks.not_found("price", model)
-            await audit.record(self._db, conn, audit.Entry(caller, "DeletePrice", model))
+            await audit.record(self._db, conn, audit.Entry(caller, "price.delete", model))
         return pb.DeletePriceResponse()
