@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
+import asyncpg
 import grpc
 import structlog
 from google.protobuf import message_factory
@@ -99,7 +100,7 @@ class Interceptor:
                         response = await handler(request, caller)
                         seconds.observe(time.perf_counter() - began)
             except Exception as failure:
-                error = _as_error(failure, name)
+                error = _as_error(failure, name, access)
                 CALLS.labels(name, error.code.name).inc()
                 status = error.status()
                 trailers = ((errors.DETAILS_HEADER, status.SerializeToString()),)
@@ -165,7 +166,7 @@ def _parse(request_type: type[Message], body: bytes, caller: Principal) -> Messa
     return request
 
 
-def _as_error(failure: Exception, method: str) -> errors.Error:
+def _as_error(failure: Exception, method: str, access: Access) -> errors.Error:
     if isinstance(failure, errors.Error):
         return failure
     if isinstance(failure, grpc.aio.AioRpcError):
@@ -177,5 +178,12 @@ def _as_error(failure: Exception, method: str) -> errors.Error:
     if is_transient(failure):
         log.warning("the database failed", method=method, error=describe(failure))
         return errors.Unavailable("DATABASE_UNAVAILABLE", "The database did not answer. Try again.")
+    unstorable = isinstance(failure, asyncpg.DataError | asyncpg.ProgramLimitExceededError)
+    if unstorable and access_pb2.ROLE_SCHEDULER in access.roles:
+        # The scheduler's batches skip `checks.storable`, so PostgreSQL is the one to refuse them.
+        log.warning("a batch was refused", method=method, error=type(failure).__name__)
+        return errors.InvalidArgument(
+            "UNSTORABLE", "The batch holds a NUL, bad JSON, or a value that is out of range."
+        )
     log.error("call failed", method=method, exc_info=failure)
     return errors.Error("INTERNAL", f"{method} met a fault in Smallhours. The log has the details.")
