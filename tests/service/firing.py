@@ -1,3 +1,6 @@
+import contextlib
+
+from smallhours.errors import Unavailable
 from smallhours.scheduler.v1.schedule_pb2 import (
     FIRING_OUTCOME_PENDING,
     FIRING_OUTCOME_RUNNING,
@@ -20,3 +23,10 @@ async def assert_a_schedule_fires(api):
     booked = (await api.CreateSchedule(schedule=schedule, request_id="book")).schedule
     assert (await settled_firing(api, booked.id)).outcome == FIRING_OUTCOME_SUCCEEDED
     assert [message.text for message in (await api.ListMessages()).messages] == ["Stand-up"]
+
+
+async def reaches_the_others(api):
+    with contextlib.suppress(Unavailable):
+        schedule = {"agent_id": "reminder", "prompt": "Stand-up", "when": "daily"}
+        await api.CreateSchedule(schedule=schedule, validate_only=True)
+        return await api.ListMessages() is not None

@@ -9,13 +9,12 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
-from smallhours.errors import Unavailable
 from smallhours.stack import postgres_programs
 from smallhours.stack.ports import free_port
 from tests.harness import Cluster, until
 from tests.harness.api import SERVICES
 from tests.harness.databases import scratch_database
-from tests.service.firing import assert_a_schedule_fires
+from tests.service.firing import assert_a_schedule_fires, reaches_the_others
 
 
 async def schemas(url):
@@ -79,10 +78,3 @@ async def test_services_start_in_any_order_each_on_its_own_database(server_url, 
         await until(lambda: reaches_the_others(cluster.api()))
         await assert_a_schedule_fires(cluster.api())
         assert [await schemas(url) for url in urls.values()] == [[name] for name in urls]
-
-
-async def reaches_the_others(api):
-    with contextlib.suppress(Unavailable):
-        schedule = {"agent_id": "reminder", "prompt": "Stand-up", "when": "daily"}
-        await api.CreateSchedule(schedule=schedule, validate_only=True)
-        return await api.ListMessages() is not None
