@@ -79,18 +79,23 @@ async def book(cluster, count, per_user=PER_USER, **fields):
 
 async def analyze(cluster):
     """As autovacuum would have, long before 09:00. It leaves near-empty tables alone."""
-    for (table,) in await cluster.sql.fetch("SELECT relid::regclass::text FROM pg_stat_user_tables"):
-        if await cluster.sql.fetchval(f"SELECT count(*) > 50 FROM (SELECT FROM {table} LIMIT 51) t"):
+    for (table,) in await cluster.sql.fetch(
+        "SELECT relid::regclass::text FROM pg_stat_user_tables"
+    ):
+        if await cluster.sql.fetchval(
+            f"SELECT count(*) > 50 FROM (SELECT FROM {table} LIMIT 51) t"
+        ):
             await cluster.sql.execute(f"VACUUM ANALYZE {table}")
 
 
 async def make_due(cluster, lead, condition="true"):
     """Moves the clocks to one instant, since cron's own would cost a minute's wait for each run."""
+    await analyze(cluster)
     due = math.ceil(time.time() + lead)
     await cluster.sql.execute(
         f"UPDATE scheduler.schedules SET next_run_time = to_timestamp($1) WHERE {condition}", due
     )
-    await analyze(cluster)
+    await cluster.sql.execute("VACUUM scheduler.schedules")
     if time.time() > due - 1.2:
         raise SystemExit("setting up overran the due time: the machine is too busy to measure")
     return due
@@ -164,3 +169,46 @@ async def peer(script, *args):
     if process.returncode:
         raise SystemExit(f"{script} failed")
     return json.loads(output.splitlines()[-1])
+
+
+async def clone(cluster, table, copies, where="true", **changed):
+    """Copies one row many times. `changed` gives SQL for columns, over the copy's number `n`."""
+    rows = await cluster.sql.fetch(
+        """SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = $1::text::regclass
+           AND attnum > 0 AND NOT attisdropped AND attidentity = '' AND attgenerated = ''""",
+        table,
+    )
+    columns = [row[0] for row in rows]
+    await cluster.sql.execute(
+        f"""INSERT INTO {table} ({", ".join(columns)})
+            SELECT {", ".join(changed.get(column, column) for column in columns)}
+            FROM (SELECT * FROM {table} WHERE {where} LIMIT 1) one, generate_series(1, $1) n""",
+        copies,
+    )
+
+
+# An id from before this run, in the order of `n`.
+OLD_ID = """(lpad(to_hex(floor(date_part('epoch', now()) - 86400)::int8 * 1000 + n), 12, '0')
+             || '70008' || left(md5(n::text), 15))::uuid"""
+
+
+async def store_idle_schedules(cluster, count):
+    """Copies of a booked schedule, twenty to a user, due from tomorrow on."""
+    await clone(
+        cluster,
+        "scheduler.schedules",
+        count,
+        id=f"{OLD_ID}::text",
+        user_id=f"'idle-' || n / {PER_USER}",
+        next_run_time="now() + interval '1 day' + n * interval '100 ms'",
+    )
+
+
+async def timed(call, repeats=200):
+    """The median milliseconds of a call, once warm."""
+    samples = []
+    for _ in range(repeats + 10):
+        began = time.perf_counter()
+        await call()
+        samples.append((time.perf_counter() - began) * 1000)
+    return percentile(samples[10:], 0.5)
