@@ -76,3 +76,14 @@ async def paid_agent(api, tools=("create_schedule", "write_file"), credit=10_000
     if credit:
         await api.AddCredit(pool="POOL_PURCHASED", amount_micros=credit)
     return "analyst"
+
+
+async def fire(cluster, api, schedule):
+    """Makes it due, and gives that firing once it has settled."""
+    due = await make_due(cluster, schedule)
+
+    async def closed():
+        found = await firings(api, schedule)
+        return [f for f in found if f.due_time.ToDatetime(UTC) == due and f.outcome not in OPEN]
+
+    return (await until(closed))[0]

@@ -104,7 +104,7 @@ async def open_after(conn: Executor, after: Key, limit: int) -> list[Row]:
         f"""SELECT schedule_id, id, outcome, lease_time <= now() AS unleased,
                 start_by_time, time_limit_seconds
             FROM scheduler.firings WHERE {_OPEN} AND (schedule_id, id) > ($1, $2)
-            ORDER BY schedule_id, id LIMIT {limit:d}""",
+            ORDER BY schedule_id, id LIMIT (SELECT {limit:d})""",
         *after,
     )
 
@@ -194,7 +194,7 @@ async def to_withdraw(conn: Executor, limit: int) -> list[Row]:
     return await conn.fetch(
         f"""SELECT schedule_id, id, user_id, withdrawal, start_by_time, time_limit_seconds
             FROM scheduler.firings WHERE withdrawal IS NOT NULL
-            ORDER BY create_time LIMIT {limit:d}"""
+            ORDER BY create_time LIMIT (SELECT {limit:d})"""
     )
 
 
@@ -218,7 +218,7 @@ async def backlog(conn: Executor, limit: int | None) -> Row:
         f"""SELECT count(*), min(due_time) AS oldest, bool_or(now() - create_time >
                 CASE WHEN handoff_failed THEN interval '3 seconds' ELSE '30 seconds' END) AS stuck
             FROM (SELECT * FROM scheduler.firings WHERE {_OPEN} AND outcome = {PENDING}
-                  ORDER BY schedule_id, id LIMIT $1) pending""",
+                  ORDER BY schedule_id, id LIMIT (SELECT $1::int)) pending""",
         limit,
     )
     return row
@@ -227,7 +227,7 @@ async def backlog(conn: Executor, limit: int | None) -> Row:
 async def page(conn: Executor, schedule_id: str, before: str, limit: int) -> list[Row]:
     return await conn.fetch(
         """SELECT * FROM scheduler.firings WHERE schedule_id = $1 AND id < $2
-           ORDER BY id DESC LIMIT $3""",
+           ORDER BY id DESC LIMIT (SELECT $3::int)""",
         *(schedule_id, before or "g", limit),
     )
 

@@ -1,4 +1,8 @@
-"""The schedules table."""
+"""The schedules table.
+
+Limits are written `LIMIT (SELECT n)` here and in `firings`. The planner cannot see n, so it walks
+the index in order, where stale statistics would have it fetch a whole herd and sort that.
+"""
 
 import zlib
 from collections.abc import Collection, Iterable, Sequence
@@ -110,15 +114,20 @@ async def page(
     where.add_given("channel_id = {}", channel_id)
     where.add_given("labels @> {}", labels)
     where.add_given("id < {}", before)
-    where.add_given("user_id = {}", user_id)
-    newest = f"ORDER BY id DESC LIMIT {where.arg(limit)}"
-    if user_id and not state:
-        # The user's index is in id order within each state, so the four are merged.
-        states = ACTIVE, PAUSED, DISABLED, FINISHED
-        parts = (f"({_SELECT} WHERE {where} AND state = {each} {newest})" for each in states)
-        return await _fetch(conn, f"{' UNION ALL '.join(parts)} {newest}", *where.args)
-    in_state = f"AND state = {state:d}" if state else ""
-    return await _fetch(conn, f"{_SELECT} WHERE {where} {in_state} {newest}", *where.args)
+    first = f"LIMIT (SELECT {where.arg(limit)}::int)"
+    if not user_id:
+        in_state = f"AND state = {state:d}" if state else ""
+        query = f"{_SELECT} WHERE {where} {in_state} ORDER BY id DESC {first}"
+        return await _fetch(conn, query, *where.args)
+    # The user's index is in id order within each state, so the states are merged. ANY keeps
+    # user_id in the ordering, which rules out a walk through everyone's ids.
+    where.add("user_id = ANY ({})", [user_id])
+    parts = (
+        f"({_SELECT} WHERE {where} AND state = {each:d} ORDER BY user_id DESC, id DESC {first})"
+        for each in ([state] if state else [ACTIVE, PAUSED, DISABLED, FINISHED])
+    )
+    query = f"SELECT * FROM ({' UNION ALL '.join(parts)}) merged ORDER BY id DESC {first}"
+    return await _fetch(conn, query, *where.args)
 
 
 async def disabled(
@@ -138,7 +147,7 @@ async def lock_due(conn: Connection, limit: int) -> list[Row]:
         f"""SELECT {HANDOFF_COLUMNS}, s.time_limit_seconds, s.ctid, now(),
                 s."when", s.next_run_time, s.grace_seconds, s.end_time, s.anchor_time
             FROM scheduler.schedules s WHERE {_TICKING} AND s.next_run_time <= now()
-            ORDER BY s.next_run_time LIMIT {limit:d} FOR UPDATE OF s SKIP LOCKED"""
+            ORDER BY s.next_run_time LIMIT (SELECT {limit:d}) FOR UPDATE OF s SKIP LOCKED"""
     )
 
 
