@@ -1,0 +1,1 @@
+"""The Routines page: a server-rendered client of the gRPC APIs, with no rule of its own."""

@@ -1,0 +1,71 @@
+"""Markdown that nobody vouches for: its text stays text, and nothing loads from outside."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+# Longer text is shown as it was written, which takes no time.
+MOST_CHARACTERS = 200_000
+_DEEPEST = 20
+
+
+def render(text: str) -> Markup:
+    if len(text) <= MOST_CHARACTERS:
+        tokens = _parser.parse(text)
+        # The parser drops whatever follows its deepest level.
+        if all(token.level < _DEEPEST - 1 for token in tokens):
+            for token in tokens:
+                _restyle(token)
+            return Markup(_parser.renderer.render(tokens, _parser.options, {}))
+    return plain(text)
+
+
+def plain(text: str) -> Markup:
+    return Markup('<pre class="plain">{}</pre>').format(text)
+
+
+def _restyle(token: Token) -> None:
+    if token.type in ("heading_open", "heading_close"):
+        # Below the page's own headings.
+        token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
+    if alignment := token.attrs.pop("style", None):
+        token.attrs["class"] = str(alignment).replace("text-align:", "align-")
+    opened = None
+    for child in token.children or ():
+        if child.type == "link_open":
+            opened = child
+            child.attrs["rel"] = "noopener noreferrer nofollow"
+        elif child.type == "link_close" and opened and opened.markup != "autolink":
+            child.meta["host"] = _host(str(opened.attrs["href"]))
+
+
+def _host(url: str) -> str:
+    """Empty for all but web addresses: a relative link would lead into the console."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return (parts.hostname or "") if parts.scheme in ("http", "https") else ""
+
+
+def _link_close(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    """A link's words can claim anything, so its real host stands beside it."""
+    host = tokens[index].meta.get("host")
+    return f'</a> <span class="host">({escape(host)})</span>' if host else "</a>"
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return bool(_host(url))
+
+
+_parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": _DEEPEST})
+# A reference definition is a line that would vanish.
+_parser.disable(["image", "reference"])
+_parser.add_render_rule("link_close", _link_close)
+_parser.add_render_rule("table_open", lambda *_: '<div class="scroll" tabindex="0"><table>\n')
+_parser.add_render_rule("table_close", lambda *_: "</table></div>\n")
