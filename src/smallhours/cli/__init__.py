@@ -1,7 +1,14 @@
 """The `smallhours` command. A command's module is imported only when the command is used."""
 
+import io
+import sys
+
 
 def main() -> None:
     from smallhours.cli.app import run
 
-    raise SystemExit(run())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")
+    raise SystemExit(run(sys.argv[1:]))

@@ -1,10 +1,26 @@
 """Who a command calls as, where, and in which time zone."""
 
+import functools
+import itertools
 import os
-from collections.abc import Callable
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+from zoneinfo import ZoneInfo
 
+import tzlocal
+from cyclopts import Group, Parameter, validators
+
+from smallhours.cli import output
+from smallhours.cli.exits import REFUSED, Mistake
 from smallhours.client import Client
 from smallhours.stack.home import Home
+
+T = TypeVar("T")
+Count = Annotated[int, Parameter(show_default=True, validator=validators.Number(gte=0, lte=10**9))]
+_COMMON = Group("Common options", sort_key=1)
 
 
 def environment() -> dict[str, str]:
@@ -12,5 +28,71 @@ def environment() -> dict[str, str]:
     return {**os.environ, **Home.find().client_settings()}
 
 
-def connect(on_warning: Callable[[str], object] = print) -> Client:
-    return Client(env=environment(), retry_for=2, on_warning=on_warning)
+def time_zone() -> str:
+    """The terminal's IANA zone."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ZoneInfo(
+                os.environ.get("TZ", "").lstrip(":/") or tzlocal.get_localzone_name() or "UTC"
+            ).key
+    except (LookupError, ValueError, OSError):
+        raise Mistake(
+            "This terminal's time zone has no IANA name. Set TZ to one, such as Europe/Berlin."
+        ) from None
+
+
+def confirm(question: str, already: bool) -> None:
+    if already:
+        return
+    if not sys.stdin.isatty():
+        raise Mistake(f"{question} This cannot be undone: add --yes to go ahead.")
+    output.note(f"{question} This cannot be undone. [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SystemExit(REFUSED)
+
+
+@Parameter(name="*", group=_COMMON)
+@dataclass(frozen=True)
+class Options:
+    user: str | None = None
+    """The user to act for. Default: SMALLHOURS_USER, or the local stack's."""
+
+    json: bool = False
+    """Print JSON."""
+
+    def connect(self) -> Client:
+        # A person would rather hear at once that a service is down. Each warning is said once.
+        warn: Callable[[str], None] = functools.cache(output.warn)
+        return Client(user=self.user, env=environment(), retry_for=2, on_warning=warn)
+
+
+@Parameter(name="*", group=_COMMON)
+@dataclass(frozen=True)
+class ListOptions(Options):
+    limit: Count = 50
+    """At most this many; 0 for all."""
+
+    @property
+    def page_size(self) -> int:
+        return min(self.limit + 1, 1000) if self.limit else 1000
+
+    def take(self, items: Iterable[T]) -> list[T]:
+        taken = list(itertools.islice(items, self.limit + 1 if self.limit else None))
+        if self.limit and len(taken) > self.limit:
+            output.note(f"Showing {self.limit}. There are more: --limit 0 shows all.")
+            taken.pop()
+        return taken
+
+
+@Parameter(name="*", group=_COMMON)
+@dataclass(frozen=True)
+class WideListOptions(ListOptions):
+    everyone: bool = False
+    """Every user's. It needs an admin key."""
+
+    def connect(self) -> Client:
+        client = super().connect()
+        return client.as_user("") if self.everyone else client
+
+
+PLAIN, LIST, WIDE_LIST = Options(), ListOptions(), WideListOptions()

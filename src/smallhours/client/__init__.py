@@ -18,6 +18,7 @@ from smallhours.scheduler.v1.schedule_pb2 import Firing, Schedule
 __all__ = ["Client"]
 
 P = ParamSpec("P")
+_log = logging.getLogger("smallhours")
 
 
 def _api_key(text: str) -> str:
@@ -61,7 +62,7 @@ class Client(Calls):
         tls: bool | None = None,
         timeout: float = 60,
         retry_for: float = 20,
-        on_warning: Callable[[str], object] = logging.getLogger("smallhours").warning,
+        on_warning: Callable[[str], object] = _log.warning,
         env: settings.Env = os.environ,
     ) -> None:
         given = {"scheduler": scheduler, "runner": runner, "grants": grants}
@@ -99,6 +100,10 @@ class Client(Calls):
 
     def with_timeout(self, seconds: float) -> Self:
         return self._with(dataclasses.replace(self._connection, timeout=seconds))
+
+    def is_ready(self, service: str) -> bool:
+        """The health of "scheduler", "runner" or "grants". One that does not answer raises."""
+        return self._connection.is_ready(service)
 
     book = _booking(Schedule)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
-from google.protobuf import empty_pb2
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from smallhours import errors, settings, transport
 
@@ -32,7 +32,7 @@ class Method:
         return self.path.split(".")[1]
 
 
-_HEALTH = Method("/grpc.health.v1.Health/Check", empty_pb2.Empty, repeatable=True)
+_HEALTH = Method("/grpc.health.v1.Health/Check", HealthCheckResponse, repeatable=True)
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,12 @@ class Connection:
             if not (isinstance(error, errors.Unavailable) or _was_throttled(error)):
                 raise error
             # Raises once the service has not answered at all for `retry_for`.
-            self._send(method.service, _HEALTH, empty_pb2.Empty(), True, ())
+            self.is_ready(method.service)
             time.sleep(pause)
+
+    def is_ready(self, service: str) -> bool:
+        reply = self._send(service, _HEALTH, HealthCheckRequest(), True, ())
+        return bool(reply.status == reply.SERVING)
 
     def _send(
         self,
