@@ -75,11 +75,15 @@ class Tour:
         self._heading(f"A scheduled run of {model} spends purchased credit only")
         instructions = "Answer in one or two sentences."
         self.client.put_agent(
-            agent=Agent(id="coach", instructions=instructions, limits=RunLimits(output_tokens=1024))
+            agent=Agent(
+                id="explainer", instructions=instructions, limits=RunLimits(output_tokens=1024)
+            )
         )
         self._show("before", balances(self.client))
-        prompt = "Give me one tip for a calm start to the working day."
-        schedule = self.client.book(agent_id="coach", prompt=prompt, when="in:1s")
+        prompt = "Why is the sky blue?"
+        schedule = self.client.book(
+            agent_id="explainer", prompt=prompt, when="in:1s", omit_history=True
+        )
         self._booked(schedule)
         self._ran(self._succeeded(self.client.next_firing(schedule, PATIENCE)))
         self._show("after", balances(self.client))
