@@ -145,6 +145,8 @@ class Meter:
                     emit(event.delta.content_delta)
             elif type(event) is PartStartEvent and type(event.part) is TextPart:
                 emit(event.part.content)
+        if stream.state == "incomplete":
+            raise faults.ModelConnectionError(stream.model_name, "The stream ended early.")
 
     def _explain(self, error: faults.ModelAPIError) -> str:
         if isinstance(error, faults.ModelHTTPError):
