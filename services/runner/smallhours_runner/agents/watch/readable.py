@@ -1,0 +1,129 @@
+"""Tells a page from the things that servers send in its place with a 200."""
+
+import re
+from urllib.parse import urlsplit
+
+from . import noise
+from .extract import Page, extract, extract_text
+from .page import Line, Unreadable, has_price
+
+_SHORT = 1_200
+_TINY = 200
+
+_STAND_INS = {
+    "a bot wall stands in its place": (
+        r"just a moment|attention required|one more step"
+        r"|access (?:to this page (?:has been|is) )?denied"
+        r"|(?:checking|verifying) (?:your browser|if the site|(?:that )?you are (?:a )?human).*"
+        r"|(?:please )?(?:verify|confirm|prove) (?:that )?you(?: are|'re) (?:a "
+        r"|not a )?(?:human|robot).*"
+        r"|are you (?:a )?(?:robot|human)|(?:\w+ )?security check(?:point)?|human verification"
+        r"|pardon our interruption|(?:sorry, )?you(?: have|'ve) been blocked"
+        r"|request (?:un\w+|blocked).*"
+        r"|(?:please )?(?:complete|solve) the (?:captcha|security check).*|captcha|bot verification"
+        r"|.*unusual traffic.*|enable javascript and cookies to continue"
+        r"|making sure you're not a bot"
+        r"|press (?:&|and) hold.*|ddos protection by.*|performing security verification"
+    ),
+    "it shows an error page": (
+        r"(?:(?:oops|sorry|uh.oh|whoops)\W+)?(?:"
+        r"(?:(?:http )?error\W*)?[45]\d\d(?:\W+(?:error|(?:page |file )?not found|forbidden))?"
+        r"|(?:(?:error\W*)?[45]\d\d\W+)?(?:(?:page |file |article )?not found|forbidden|bad gateway"
+        r"|internal server error|server error|gateway time-?out|too many requests"
+        r"|(?:service|site|page|content) (?:is )?(?:temporarily |currently )?unavailable)"
+        r"|(?:th(?:is|at|e) )?(?:page|content"
+        r"|site)(?: you.{0,30})? (?:is ?n[o']t (?:available|working)"
+        r"|does ?n[o']t exist|(?:could|can) ?n?[o']t be (?:found|loaded|reached)"
+        r"|is no longer available"
+        r"|was not found).*|we (?:could|can) ?n?[o']t find (?:that|the|this) page.*"
+        r"|something(?: has)? (?:went|gone) wrong(?! while submitting).*|error|application error.*"
+        r"|an? (?:\w+ )?error (?:has )?occurred.*|error establishing a database connection"
+        r"|(?:(?:we are|we're|site is) )?(?:temporarily |currently )?(?:down for|under(?:going)?) "
+        r"(?:scheduled )?maintenance.*|we'll be (?:right )?back(?: soon| shortly)?"
+        r"|.{0,30}not available in your (?:country|region).*|(?:this )?domain (?:is"
+        r"|may be) for sale"
+        r"|seite nicht gefunden|page (?:introuvable|non trouvée)|página no encontrada"
+        r"|ページが見つかりません)"
+    ),
+    "it asks for a login": (
+        r"(?:please |you (?:must|need to) )?(?:sign|log) ?in (?:to (?:continue|view|see"
+        r"|your)|required).*"
+        r"|(?:authentication|authorization|login) required"
+    ),
+}
+_PATTERNS = {
+    cause: re.compile(rf"\W*(?:{pattern})\W*", re.IGNORECASE)
+    for cause, pattern in _STAND_INS.items()
+}
+_TITLE_SEPARATOR = re.compile(r" [-|–—·:] ")
+_HOME = re.compile(r"(?:/[a-z]{2}(?:[-_][a-z]{2})?)?(?:/(?:index\.\w+|home))?/?", re.IGNORECASE)
+_LOGIN = re.compile(r"/(?:log[-_]?in|sign[-_]?in|sso|oauth2?|authorize)\b", re.IGNORECASE)
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x1a\ufffd]")
+
+
+def read(text: str, content_type: str, selector: str, baseline: list[Line]) -> list[Line]:
+    """The lines to watch, or Unreadable with the cause."""
+    kind = content_type.partition(";")[0].strip().lower()
+    opening = text[:2_000]
+    if kind == "application/pdf" or opening.startswith("%PDF"):
+        raise Unreadable("it is a PDF, not a web page")
+    if kind.startswith(("image/", "audio/", "video/")) or (
+        len(_NOT_TEXT.findall(opening)) * 10 > len(opening)
+    ):
+        raise Unreadable("it is binary data, not a web page")
+    is_plain = kind in ("text/plain", "text/markdown", "text/csv", "application/json")
+    is_markup = not is_plain or opening.lstrip()[:9].lower().startswith(("<!doctype", "<html"))
+    page = extract(text, selector) if is_markup else extract_text(text)
+    _check(page, [] if selector else baseline)
+    if not page.selected:
+        raise Unreadable("its selector matches no text on the page")
+    return page.selected
+
+
+def _check(page: Page, baseline: list[Line]) -> None:
+    main = _main_text(page.lines)
+    size = sum(map(len, main))
+    if size < _SHORT:
+        main = [text for text in main if not noise.is_interface(text)]
+        size = sum(map(len, main))
+    is_thin = size < _SHORT and not any(map(has_price, main))
+    titles = [line.text for line in page.lines[:1] if line.zone == "title"]
+    # On a long page, only the headline counts, and on a very long one an error is a topic.
+    named = [*(part for title in titles for part in _TITLE_SEPARATOR.split(title)), page.headline]
+    signs = [*named, *main[: 6 if size < 2 * _TINY else 2]] if is_thin else [page.headline]
+    if is_thin or size < 4 * _SHORT:
+        for cause, pattern in _PATTERNS.items():
+            if any(pattern.fullmatch(sign[:300].replace("’", "'")) for sign in signs):
+                raise Unreadable(cause)
+    if not is_thin:
+        return
+    if page.has_password and size < 3 * _TINY:
+        raise Unreadable("it asks for a login")
+    asks_for_scripts = any(
+        "javascript" in line.text.lower() and noise.is_interface(line.text) for line in page.lines
+    )
+    if (not main and (page.has_scripts or page.has_empty_app or asks_for_scripts)) or (
+        size < _TINY and (page.has_empty_app or asks_for_scripts) and not page.headline
+    ):
+        raise Unreadable("it is an empty shell that renders only in a browser, with JavaScript")
+    if not main and not any(has_price(line.text) for line in page.lines):
+        raise Unreadable("it is empty: there is no text on it")
+    known = _main_text(baseline)
+    if sum(map(len, known)) > max(_SHORT, 10 * size) and sum(map(len, {*main} - {*known})) < 60:
+        raise Unreadable("nearly all of its text is missing, as when a page fails to render")
+
+
+def _main_text(lines: list[Line]) -> list[str]:
+    return [line.text for line in lines if line.zone == "main"]
+
+
+def check_landing(asked: str, landed: str) -> None:
+    """Refuse a redirect to a login or to the home page: neither is the page asked for."""
+    source, target = urlsplit(asked), urlsplit(landed)
+    if _LOGIN.search(target.path) and not _LOGIN.search(source.path):
+        raise Unreadable("it redirects to a login")
+    if _HOME.fullmatch(target.path) and not _HOME.fullmatch(source.path):
+        # example.com/docs may well have become docs.example.com.
+        subdomain = (target.hostname or "").partition(".")[0]
+        if subdomain not in source.path.lower().split("/"):
+            raise Unreadable("it now redirects to the home page", "gone")
