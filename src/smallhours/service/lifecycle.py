@@ -7,6 +7,7 @@ draining. "liveness" asks only that no loop is broken.
 import asyncio
 import contextlib
 import gc
+import resource
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -218,6 +219,7 @@ async def until_signal(service: contextlib.AbstractAsyncContextManager[Service])
 
 def run_process(name: str, env: settings.Env, main: Coroutine[Any, Any, None]) -> None:
     """Runs a command of a service. A fault in its setup ends it with one line that says why."""
+    _allow_many_sockets()
     try:
         with contextlib.closing(main):
             telemetry.configure(name, env)
@@ -226,3 +228,11 @@ def run_process(name: str, env: settings.Env, main: Coroutine[Any, Any, None]) -
         sys.exit(f"smallhours {name}: {error}")
     except (OSError, asyncpg.PostgresError, asyncpg.ClientConfigurationError) as error:
         sys.exit(f"smallhours {name}: cannot use SMALLHOURS_DATABASE_URL: {describe(error)}")
+
+
+def _allow_many_sockets() -> None:
+    """Each waiting run and each client holds a socket, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
