@@ -90,7 +90,7 @@ def test_with_no_postgresql_and_no_way_to_download_it_says_what_to_install(monke
     monkeypatch.setenv("SMALLHOURS_POSTGRES_BIN", "download")
     monkeypatch.setattr(postgres_programs, "_cache", lambda: tmp_path)
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(StackError, match=r"apt install postgresql.*`postgres` extra"):
+    with pytest.raises(StackError, match=r"(?s)apt install postgresql.*`postgres` extra"):
         postgres_programs.find()
 
 

@@ -85,13 +85,13 @@ def _download(major: int, wanted: str) -> Path:
     if complete.exists():
         return prefix / "bin"
     otherwise = (
-        f"Install {wanted} (`apt install postgresql`, `brew install postgresql@{major}`), "
-        "or set SMALLHOURS_DATABASE_URL to a database that you have."
+        f"Install it with `apt install postgresql` or `brew install postgresql@{major}`. "
+        "`up` can also use a database that you have, at SMALLHOURS_DATABASE_URL."
     )
     if importlib.util.find_spec("rattler") is None:
         raise StackError(
-            f"{wanted} was not found. {otherwise} Or let Smallhours download one: install it "
-            "again with its `postgres` extra, or add py-rattler to its environment."
+            f"{wanted} was not found. {otherwise}\nOr let Smallhours download it, with the "
+            "`postgres` extra: `pip install py-rattler`, or give uvx `--with py-rattler`."
         )
     mask = os.umask(0o022)  # The server's account must be able to read the programs.
     try:
