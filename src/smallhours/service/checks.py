@@ -13,6 +13,8 @@ from google.protobuf.message import Message
 from smallhours.errors import InvalidArgument, NotFound
 
 MAX_ID = 200
+# Well above the limit of any one list, so that a near miss is told that list's own.
+MAX_LIST = 50_000
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # The years 1970 to 9000, so that no arithmetic on a time overflows.
 _SECONDS = {
@@ -42,6 +44,11 @@ def number(field: str, value: int, least: int, most: int) -> int:
 def length(field: str, items: Sized, limit: int) -> None:
     if len(items) > limit:
         raise invalid(field, f"has {len(items):,} entries; the limit is {limit:,}")
+
+
+def any_list(field: str, items: Sized) -> None:
+    if len(items) > MAX_LIST:
+        raise invalid(field, f"has {len(items):,} entries, far more than any list may have")
 
 
 def user_id(field: str, value: str) -> str:
@@ -95,7 +102,9 @@ def storable(message: Message, path: str = "") -> None:
         if field.type in (field.TYPE_STRING, field.TYPE_ENUM, field.TYPE_MESSAGE):
             if not field.is_repeated:
                 _storable_value(field, value, path)
-            elif field.message_type and field.message_type.GetOptions().map_entry:
+                continue
+            any_list(path + field.name, value)
+            if field.message_type and field.message_type.GetOptions().map_entry:
                 entry = field.message_type.fields_by_name
                 for key in value:
                     _storable_value(entry["key"], key, f"{path}{field.name}.")

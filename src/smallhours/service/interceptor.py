@@ -15,11 +15,11 @@ import grpc
 import structlog
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from prometheus_client import Counter, Histogram
 
 from smallhours import errors, settings, transport
-from smallhours.service import checks, telemetry
+from smallhours.service import checks, decode, telemetry
 from smallhours.service.callers import FRESH_SECONDS, Callers, Headers
 from smallhours.service.db import is_transient
 from smallhours.service.loops import describe
@@ -153,13 +153,7 @@ async def _pump(
 
 
 def _parse(request_type: type[Message], body: bytes, caller: Principal) -> Message:
-    try:
-        request = request_type.FromString(body)
-    except DecodeError:
-        raise errors.InvalidArgument(
-            "MALFORMED_REQUEST",
-            f"That is not a {request_type.DESCRIPTOR.name}, or it is nested too deeply.",
-        ) from None
+    request = decode.request(request_type, body)
     # The scheduler's batches come from stored rows, and tokens are only ever compared.
     if caller.role not in (access_pb2.ROLE_SCHEDULER, access_pb2.ROLE_UNSPECIFIED):
         checks.storable(request)
