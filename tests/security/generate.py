@@ -67,7 +67,7 @@ def spoil(draw, request, path, known_text, own_url):
         _spoil_message(draw, held, field, text)
     elif field.is_repeated:
         held.extend(draw(st.lists(_scalars(field, text), min_size=1, max_size=3)))
-    elif field.name != "validate_only":
+    elif field.full_name != "smallhours.runner.v1.PutAgentRequest.validate_only":
         setattr(message, field.name, draw(_scalars(field, text)))
 
 

@@ -16,7 +16,14 @@ from tests.harness.api import SERVICES
 # Calls that use up what other calls need, in the order in which they can all succeed.
 LAST = (
     *("ResolveApproval", "SubmitToolResult", "CancelRun", "PauseSchedule", "ResumeSchedule"),
-    *("SetMembers", "HoldFiring", "ReleaseFiring", "WithdrawRuns", "RevokeGrants"),
+    *(
+        "UpdateSchedule",
+        "SetMembers",
+        "HoldFiring",
+        "ReleaseFiring",
+        "WithdrawRuns",
+        "RevokeGrants",
+    ),
     *("DeleteFile", "DeleteWebhook", "DeleteConnectorToken", "DeleteSchedule", "Delete"),
     *("RevokeKey", "DisableUser", "EnableUser", "EraseUser", "ForgetUser"),
 )

@@ -13,8 +13,8 @@ from tests.security.generate import paths, spoil
 from tests.security.world import define_agent, fill, mint, populate
 from tests.service.firing import assert_a_schedule_fires
 
-# For a longer search: FUZZ_EFFORT=50 FUZZ_SEED=7 pytest --timeout=0 on this file.
-EFFORT, SEED = int(os.environ.get("FUZZ_EFFORT", 3)), int(os.environ.get("FUZZ_SEED", 0))
+# For a longer search: FUZZ_EFFORT=40 FUZZ_SEED=7 pytest --timeout=0 on this file.
+EFFORT, SEED = int(os.environ.get("FUZZ_EFFORT", 4)), int(os.environ.get("FUZZ_SEED", 0))
 FAULTS = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.UNAVAILABLE)
 
 

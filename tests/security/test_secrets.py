@@ -11,18 +11,10 @@ from tests.harness import until
 from tests.harness.cluster import SECRETS
 from tests.harness.model import Reply, call, refuse, say
 from tests.security.rpcs import discover
-from tests.security.world import CONNECTOR_TOOLS, define_agent, fill, populate
+from tests.security.world import CONNECTOR_TOOLS, define_agent, dump, fill, populate
 from tests.service.firing import reaches_the_others, settled_firing
 
 ANY_CREDENTIAL = re.compile(r"sh[gk]_[\w-]{20}|whsec_\w{10}")
-
-
-async def dump(cluster):
-    """Every row, with bytes as the text they may hold."""
-    tables = await cluster.sql.fetch(
-        "SELECT schemaname, tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_)'"
-    )
-    return str([await cluster.sql.fetch(f"TABLE {schema}.{table}") for schema, table in tables])
 
 
 async def metrics(address):

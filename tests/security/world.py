@@ -112,6 +112,14 @@ async def populate(cluster, model, outside, user):
     return World(user, mark, ids, values, callers, secrets)
 
 
+async def dump(cluster):
+    """Every row, with bytes as the text they may hold."""
+    tables = await cluster.sql.fetch(
+        "SELECT schemaname, tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_)'"
+    )
+    return str([await cluster.sql.fetch(f"TABLE {schema}.{table}") for schema, table in tables])
+
+
 def _plain_values(outside):
     now = int(time.time())
     return {

@@ -72,7 +72,10 @@ class KeyHandlers:
         self, request: pb.GetPrincipalRequest, caller: Principal
     ) -> pb.GetPrincipalResponse:
         expire_time, _ = await keys.expiry(self._db.pool, caller.key_id)
-        return pb.GetPrincipalResponse(principal=caller, expire_time=expire_time)
+        response = pb.GetPrincipalResponse(principal=caller)
+        if expire_time:
+            response.expire_time.FromDatetime(expire_time)
+        return response
 
 
 async def issue(

@@ -38,13 +38,15 @@ def within_reach(
             "KEY_REACHES_FURTHER",
             f"A key cannot outlast the one that makes it, which expires at {maker_expiry:%FT%TZ}.",
         )
-    return Key(
+    key = Key(
         name=checks.text("key.name", wanted.name, 200),
         role=role,
         user_id=wanted.user_id,
         purchased_credits_only=wanted.purchased_credits_only or maker.purchased_credits_only,
-        expire_time=expiry,
     )
+    if expiry:
+        key.expire_time.FromDatetime(expiry)
+    return key
 
 
 async def create(conn: Executor, key: Key) -> tuple[Key, str]:

@@ -8,7 +8,7 @@ Neither part is padded. There is no header, algorithm or key id for a forger to 
 compared as text, in constant time, before anything is parsed, so a grant has one spelling.
 """
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
 from hmac import compare_digest
 
@@ -24,6 +24,7 @@ MIN_KEY_BYTES = 32
 MAX_LENGTH = 2048
 
 _PREFIX = GRANT_PREFIX.encode()
+_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 
 
 class Ring:
@@ -59,12 +60,12 @@ def _mac(keyed: HMAC, signed: bytes) -> bytes:
 
 
 def _encode(data: bytes) -> bytes:
-    return urlsafe_b64encode(data).rstrip(b"=")
+    return b2a_base64(data).translate(_TO_URL, b"=\n")
 
 
 def _parse(payload: bytes) -> GrantClaims | None:
     try:
-        claims = GrantClaims.FromString(urlsafe_b64decode(payload + b"=="))
+        claims = GrantClaims.FromString(a2b_base64(payload.translate(_FROM_URL) + b"=="))
     except (ValueError, DecodeError):
         return None
     return claims if _is_complete(claims) else None
