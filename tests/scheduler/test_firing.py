@@ -1,13 +1,18 @@
 import asyncio
+import time
 from datetime import timedelta
 
 import pytest
 
 from smallhours import errors
-from smallhours.runner.v1.handoff_pb2 import CollectOutcomesRequest
+from smallhours.grants.v1 import grants_pb2
+from smallhours.runner.v1 import runs_pb2
+from smallhours.runner.v1.handoff_pb2 import CollectOutcomesRequest, Outcome
 from smallhours.scheduler.v1 import schedule_pb2 as pb
+from smallhours.service import lifecycle
+from smallhours.service.ids import new_id
 from smallhours.type.v1 import cause_pb2
-from smallhours_scheduler import settle
+from smallhours_scheduler import app, settle
 from tests.harness import until
 from tests.harness.model import refuse, say, stall
 from tests.scheduler.steps import (
@@ -256,3 +261,33 @@ async def test_a_batch_of_the_longest_prompts_gets_through(cluster):
     await make_due(cluster, *booked, ago=timedelta(seconds=1))
     done = "SELECT count(*) = 140 FROM scheduler.firings WHERE outcome = $1"
     await until(lambda: cluster.sql.fetchval(done, SUCCEEDED))
+
+
+async def test_outcomes_count_in_firing_order_whichever_is_collected_first(cluster, api):
+    schedule = await book(api)
+    earlier, later = sorted([new_id(), new_id()])
+    await cluster.stop("scheduler")
+    await cluster.sql.executemany(
+        """INSERT INTO scheduler.firings (schedule_id, id, user_id, due_time)
+           VALUES ($1, $2, 'user-1', clock_timestamp())""",
+        [(schedule.id, earlier), (schedule.id, later)],
+    )
+    collected = {later: Outcome(state=runs_pb2.RUN_STATE_FAILED)}
+    failures = "SELECT failure_count FROM scheduler.schedules"
+    async with lifecycle.running(app.NAME, cluster.env, app.MIGRATIONS) as service:
+        await settle.settle(service.db, {schedule.id}, collected)
+        assert await cluster.sql.fetchval(failures) == 0
+        collected[earlier] = Outcome(state=runs_pb2.RUN_STATE_SUCCEEDED)
+        await settle.settle(service.db, {schedule.id}, collected)
+    assert await cluster.sql.fetchval(failures) == 1
+
+
+async def test_a_grant_is_dead_once_its_firing_has_settled(cluster, api):
+    schedule = await book(api)
+    firing = await fire(cluster, api, schedule)
+    claims = {"user_id": "user-1", "schedule_id": schedule.id, "expire_time": int(time.time()) + 60}
+    minted = await cluster.api("", cluster.env["SMALLHOURS_MINT_SECRET"]).MintGrants(
+        claims=[claims | {"run_id": run_id} for run_id in (firing.id, new_id())]
+    )
+    verdicts = (await api.VerifyGrants(tokens=minted.tokens)).verdicts
+    assert verdicts == [grants_pb2.VERDICT_REVOKED, grants_pb2.VERDICT_VALID]

@@ -94,7 +94,7 @@ def edited(old: Stored, new: Stored, now: datetime, floor: timedelta, *, rebook:
         new = new._replace(next_run_time=upcoming)
         # One that was spent already has an open firing, and finishes when that settles.
         if new.spent and not old.spent:
-            return new.finished(now)
+            return new.finished(now, cut_short=True)
     return new._replace(version=old.version + 1)
 
 

@@ -99,12 +99,12 @@ async def trigger(conn: Connection, schedule: Stored, now: datetime, start_by: d
     return row
 
 
-async def open_after(conn: Executor, after: Key, limit: int) -> list[Row]:
+async def open_after(conn: Executor, after: tuple[str, datetime], limit: int) -> list[Row]:
     return await conn.fetch(
-        f"""SELECT schedule_id, id, outcome, lease_time <= now() AS unleased,
+        f"""SELECT schedule_id, id, due_time, outcome, lease_time <= now() AS unleased,
                 start_by_time, time_limit_seconds
-            FROM scheduler.firings WHERE {_OPEN} AND (schedule_id, id) > ($1, $2)
-            ORDER BY schedule_id, id LIMIT (SELECT {limit:d})""",
+            FROM scheduler.firings WHERE {_OPEN} AND (schedule_id, due_time) > ($1, $2)
+            ORDER BY schedule_id, due_time LIMIT (SELECT {limit:d})""",
         *after,
     )
 
@@ -141,7 +141,8 @@ async def lock_open(conn: Connection, schedule_ids: Collection[str]) -> list[Row
     """Each schedule's open firings, in firing order."""
     return await conn.fetch(
         f"""SELECT ctid, schedule_id, id, due_time, triggered FROM scheduler.firings
-            WHERE {_OPEN} AND schedule_id = ANY ($1) ORDER BY schedule_id, id FOR UPDATE""",
+            WHERE {_OPEN} AND schedule_id = ANY ($1)
+            ORDER BY schedule_id, due_time FOR UPDATE""",
         list(schedule_ids),
     )
 
@@ -217,8 +218,8 @@ async def backlog(conn: Executor, limit: int | None) -> Row:
     [row] = await conn.fetch(
         f"""SELECT count(*), min(due_time) AS oldest, bool_or(now() - create_time >
                 CASE WHEN handoff_failed THEN interval '3 seconds' ELSE '30 seconds' END) AS stuck
-            FROM (SELECT * FROM scheduler.firings WHERE {_OPEN} AND outcome = {PENDING}
-                  ORDER BY schedule_id, id LIMIT (SELECT $1::int)) pending""",
+            FROM (SELECT * FROM scheduler.firings WHERE {_OPEN} AND outcome <> {RUNNING}
+                  ORDER BY schedule_id, due_time LIMIT (SELECT $1::int)) pending""",
         limit,
     )
     return row

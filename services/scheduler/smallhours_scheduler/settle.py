@@ -18,12 +18,12 @@ from smallhours.service.db import Database, Row
 from smallhours_scheduler import changes, fatigue, firings, metrics, notices, schedules
 from smallhours_scheduler.handoff import Handoffs, last_grant_expiry
 from smallhours_scheduler.neighbours import Neighbours
-from smallhours_scheduler.stored import ACTIVE, Stored
+from smallhours_scheduler.stored import ACTIVE, EPOCH, Stored
 
 TOPIC = "settle"
 POLL = 1.0
 _BATCH = 1000
-_START = ("", "")
+_START = ("", EPOCH)
 # Starting runs comes first: a pass waits this long for each firing that was just claimed,
 _YIELD_PER_FIRING = 0.00015
 # but no longer than this in all.
@@ -37,34 +37,40 @@ class Settler:
         self._neighbours = neighbours
         self._handoffs = handoffs
         self._cursor = _START
-        self._busy_until = self._last_new = 0.0
+        self._busy_until = self._rest_until = self._last_new = self._worked = 0.0
         self._yielding_since: float | None = None
 
     def expect(self, claimed: int) -> None:
         """Says that this many firings are on their way to the runner."""
         now = self._last_new = time.monotonic()
-        until = max(self._busy_until, now + _FIRST_LOOK) + claimed * _YIELD_PER_FIRING
-        self._busy_until = min(until, now + POLL)
+        since = self._busy_until if self._busy_until > now else now + _FIRST_LOOK
+        self._busy_until = min(since + claimed * _YIELD_PER_FIRING, now + POLL)
 
     async def step(self) -> float:
         began = time.monotonic()
+        if began < self._rest_until:
+            return self._rest_until - began
         if began < self._busy_until:
             self._yielding_since = self._yielding_since or began
             if began - self._yielding_since < _MAX_YIELD:
                 return self._busy_until - began
-        if await self.next_batch():
-            return 0
-        self._yielding_since = None
-        # Most runs end at once, so look again soon at first, and then less and less often.
+        more = await self.next_batch()
         ended = time.monotonic()
-        return min(POLL, max((ended - self._last_new) / 2, (ended - began) * 4, _FIRST_LOOK))
+        self._worked += ended - began
+        if more:
+            return 0
+        # However often it is woken, asking about the same long runs takes a fifth of its time.
+        self._rest_until = ended + min(POLL, self._worked * 4)
+        self._worked, self._yielding_since = 0.0, None
+        # Most runs end at once, so look again soon at first, and then less and less often.
+        return min(POLL, max((ended - self._last_new) / 2, _FIRST_LOOK))
 
     async def next_batch(self) -> bool:
         """Deals with the next open firings of this pass. False at its end."""
         rows = await firings.open_after(self._db.pool, self._cursor, _BATCH)
         more = len(rows) == _BATCH
         # Moved first, so that a batch that keeps failing does not hold up the others.
-        self._cursor = _key(rows[-1]) if more else _START
+        self._cursor = (rows[-1]["schedule_id"], rows[-1]["due_time"]) if more else _START
         if not rows:
             return False
         near = self._neighbours

@@ -90,9 +90,9 @@ class Stored(NamedTuple):
         active = self.in_state(ACTIVE, now, next_run_time=next_run_time)
         return active._replace(failure_count=0, resume_time=now)
 
-    def finished(self, now: datetime) -> "Stored":
+    def finished(self, now: datetime, *, cut_short: bool = False) -> "Stored":
         if self.out_of_runs:
             return self.in_state(FINISHED, now, "MAX_RUNS", "It has made all of its runs.")
-        if self.recurring or (self.end_time and self.end_time <= now):
+        if self.recurring or cut_short:
             return self.in_state(FINISHED, now, "END_TIME", "It has no time left before its end.")
         return self.in_state(FINISHED, now, "ONE_SHOT", "Its one time has passed.")

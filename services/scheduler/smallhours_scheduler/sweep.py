@@ -38,7 +38,7 @@ _HEARTBEAT = 3.0
 _SLICE = 0.003
 # and the rest of the batch is left to the next claim after this long.
 _MAX_PLANNING = 0.5
-_TOO_LATE = "TOO_LATE", "No sweep reached it within its grace window."
+_TOO_LATE = "TOO_LATE", "Its grace window passed while no sweep ran, or while firing was on hold."
 _SUPERSEDED = "SUPERSEDED", "A later occurrence was due by the time a sweep reached it."
 
 log = structlog.get_logger()

@@ -4,6 +4,9 @@ The debt is marked on the firing in the transaction of the change, and cleared a
 answered. If this dies in between, the calls are made again, which changes nothing.
 """
 
+import asyncio
+from collections.abc import Awaitable
+
 from smallhours.grants.v1.grants_pb2 import RevokeGrantsRequest
 from smallhours.runner.v1.handoff_pb2 import WithdrawRunsRequest
 from smallhours.service.db import Database
@@ -30,15 +33,14 @@ async def withdraw(db: Database, near: Neighbours) -> float | None:
             detail=f"The schedule was {'deleted' if deleted else 'switched off'}.",
             even_if_started=deleted,
         )
-    try:
-        await near.runner.WithdrawRuns(request, **near.to_runner())
-    finally:
-        # A deleted schedule's grants die even while the runner is away.
-        if gone := [row for row in rows if row["withdrawal"] == firings.DELETED]:
-            revoke = RevokeGrantsRequest(
-                run_ids=[row["id"] for row in gone], expire_time=last_grant_expiry(gone)
-            )
-            await near.grants.RevokeGrants(revoke, **near.to_grants())
+    calls: list[Awaitable[object]] = [near.runner.WithdrawRuns(request, **near.to_runner())]
+    # Side by side, so that a deleted schedule's grants die even while the runner is away.
+    if gone := [row for row in rows if row["withdrawal"] == firings.DELETED]:
+        revoke = RevokeGrantsRequest(
+            run_ids=[row["id"] for row in gone], expire_time=last_grant_expiry(gone)
+        )
+        calls.append(near.grants.RevokeGrants(revoke, **near.to_grants()))
+    await asyncio.gather(*calls)
     for reason in {row["withdrawal"] for row in rows}:
         keys = [(row["schedule_id"], row["id"]) for row in rows if row["withdrawal"] == reason]
         await firings.withdrawn(db.pool, keys, reason)

@@ -77,7 +77,8 @@ CREATE TABLE scheduler.firings (
     cost_micros bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (schedule_id, id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
-CREATE INDEX firings_open ON scheduler.firings (schedule_id, id) WHERE outcome <= 2;
+-- By due_time, so that the planner cannot take the primary key for it and walk through history.
+CREATE INDEX firings_open ON scheduler.firings (schedule_id, due_time) WHERE outcome <= 2;
 CREATE INDEX firings_to_withdraw ON scheduler.firings (create_time) WHERE withdrawal IS NOT NULL;
 CREATE INDEX firings_by_age ON scheduler.firings (end_time) WHERE end_time IS NOT NULL;
 

@@ -8,6 +8,7 @@ zone (it fires twice in a repeated hour).
 
 import calendar
 import re
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -121,7 +122,7 @@ def _days_of_month(days: Days, shape: tuple[int, int]) -> tuple[int, ...]:
     dates = [f"{'l' if day == LAST else day} * *" for day in days.month_days]
     weekdays = [f"* * {day}" for day in days.weekdays]
     weekdays += [f"* * l{day}" if n == LAST else f"* * {day}#{n}" for day, n in days.nth_weekdays]
-    by_date = {day for term in dates for day in _walk(term, shape)}
+    by_date = {day for term in dates for day in _walk(term, (0, shape[1]))}
     by_weekday = {day for term in weekdays for day in _walk(term, shape)}
     return tuple(sorted(by_date & by_weekday if days.both else by_date | by_weekday))
 
@@ -155,7 +156,7 @@ class Cron:
     days: Days
     fixed: bool  # Neither minute nor hour begins with `*`, so a clock change moves it.
     zone: ZoneInfo
-    seconds: tuple[int, ...]  # Each time of day, counted from midnight.
+    seconds: Sequence[int]  # Each time of day, counted from midnight.
 
     def next_after(self, after: datetime) -> datetime:
         moment = after.timestamp()
@@ -213,7 +214,7 @@ def parse_cron(text: str, zone: ZoneInfo) -> Cron:
     minutes = tuple(sorted(_MINUTE.read(fields[0].split(","))))
     hours = tuple(sorted(_HOUR.read(fields[1].split(","))))
     fixed = not fields[0].startswith("*") and not fields[1].startswith("*")
-    seconds = tuple(hour * 3600 + minute * 60 for hour in hours for minute in minutes)
+    seconds = array("i", (hour * 3600 + minute * 60 for hour in hours for minute in minutes))
     return Cron(minutes, hours, _parse_days(*fields[2:]), fixed, zone, seconds)
 
 

@@ -8,15 +8,16 @@ from zoneinfo import ZoneInfo
 
 from .errors import WhenError
 
+_MAX_LENGTH = 64
 _NAMES = {name.lower(): name for name in files("tzdata").joinpath("zones").read_text().split()}
 
 
 def find_zone(name: str) -> ZoneInfo:
     """The zone with this IANA name, in any letter case. An empty name is UTC."""
-    known = _NAMES.get(name.strip().lower() or "utc")
+    known = _NAMES.get(name.strip().lower() or "utc") if len(name) <= _MAX_LENGTH else None
     if known is None:
         raise WhenError(
-            f"unknown time zone {name[:64]!r}; use an IANA name such as America/New_York or UTC",
+            f"unknown time zone {name[:_MAX_LENGTH]!r}; use an IANA name such as Europe/Berlin",
             "UNKNOWN_TIME_ZONE",
         )
     return _load(known)
