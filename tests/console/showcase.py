@@ -61,6 +61,7 @@ async def furnish(cluster, model, site, gone_url):
     about = "Reads the workspace and the web, and books routines."
     agent = {"id": "assistant", "instructions": "Be brief.", "description": about, "tools": tools}
     await api.PutAgent(agent=agent)
+    await api.PutFile(path="alerts.txt", content=b"03:10 checkout p95 840 ms\n03:40 recovered\n")
     await api.AddCredit(pool="POOL_PURCHASED", amount_micros=25_000_000)
 
     async def book(name, when, agent_id="assistant", by=api, **fields):

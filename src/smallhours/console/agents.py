@@ -24,13 +24,19 @@ async def one(visit: Visit) -> web.Response:
     )
     known = {tool.name for tool in tools}
     gone = [Tool(name=name) for name in agent.tools if name not in known]
+    automatic = [tool.name for tool in tools if tool.automatic and not tool.disabled]
+    tools = [tool for tool in tools if not tool.automatic or tool.name in agent.tools]
     groups = {
         "Reads": [tool for tool in tools if tool.effect == agents_pb2.EFFECT_READ],
         "Writes": [tool for tool in tools if tool.effect != agents_pb2.EFFECT_READ],
         "No longer in the catalogue": gone,
     }
     return await visit.page(
-        "agent.html", agent=agent, groups=groups, client_executed=agents_pb2.EXECUTOR_CLIENT
+        "agent.html",
+        agent=agent,
+        groups=groups,
+        automatic=automatic,
+        client_executed=agents_pb2.EXECUTOR_CLIENT,
     )
 
 

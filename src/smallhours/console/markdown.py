@@ -34,13 +34,21 @@ def _restyle(token: Token) -> None:
         token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
     if alignment := token.attrs.pop("style", None):
         token.attrs["class"] = str(alignment).replace("text-align:", "align-")
-    opened = None
+    opened = []
     for child in token.children or ():
         if child.type == "link_open":
-            opened = child
-            child.attrs["rel"] = "noopener noreferrer nofollow"
-        elif child.type == "link_close" and opened and opened.markup != "autolink":
-            child.meta["host"] = _host(str(opened.attrs["href"]))
+            opened.append(child)
+        elif child.type == "link_close":
+            _mark_link(opened.pop(), child)
+
+
+def _mark_link(opening: Token, closing: Token) -> None:
+    if not (host := _host(str(opening.attrs["href"]))):  # as in `[words]()`
+        opening.tag, closing.tag, opening.attrs = "span", "span", {}
+        return
+    opening.attrs["rel"] = "noopener noreferrer nofollow"
+    if opening.markup != "autolink":
+        closing.meta["host"] = host
 
 
 def _host(url: str) -> str:
@@ -55,7 +63,8 @@ def _host(url: str) -> str:
 def _link_close(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
     """A link's words can claim anything, so its real host stands beside it."""
     host = tokens[index].meta.get("host")
-    return f'</a> <span class="host">({escape(host)})</span>' if host else "</a>"
+    beside = f' <span class="host">({escape(host)})</span>' if host else ""
+    return f"</{tokens[index].tag}>{beside}"
 
 
 class _Parser(MarkdownIt):

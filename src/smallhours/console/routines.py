@@ -95,7 +95,7 @@ async def one(visit: Visit) -> web.Response:
         "routine.html",
         summary=summary,
         firings=firings.first,
-        reports=[run for run in runs.first.runs if run.reply or run.files] if runs else [],
+        reports=[run for run in runs.first.runs if not run.quiet] if runs else [],
         deliveries=deliveries.first if deliveries else None,
         channel=channel or schedule.channel_id,
     )

@@ -21,11 +21,14 @@ ENDED_SECONDS = 10
 
 
 async def one(visit: Visit) -> web.Response:
-    run = await _named(visit)
     after = int(visit.query("after")) if re.fullmatch("[0-9]{1,15}", visit.query("after")) else 0
-    (events, cut), routine = await asyncio.gather(
-        _events(visit, run, after), visit.call_if_up(_schedule_name, visit.client, run)
-    )
+    # Closing a connection is what ends a stream from another thread, so this page has its own.
+    with visit.console.connect() as connection:
+        client = connection.with_key(visit.session.key, visit.client.user)
+        run = (await visit.call(client.get_run, id=visit.request.match_info["id"])).run
+        (events, cut), routine = await asyncio.gather(
+            _events(visit, client, run, after), visit.call_if_up(_schedule_name, visit.client, run)
+        )
     steps = transcript.fold(events)
     # The reply has a place of its own on the page.
     if steps and steps[-1].kind == "text" and steps[-1].text.strip() == run.reply.strip():
@@ -40,8 +43,8 @@ async def one(visit: Visit) -> web.Response:
 
 
 async def file(visit: Visit) -> web.Response:
-    run, path = await _named(visit), visit.query("path")
-    owner = visit.client_for(run.user_id)
+    run = (await visit.call(visit.client.get_run, id=visit.request.match_info["id"])).run
+    owner, path = visit.client_for(run.user_id), visit.query("path")
     reply, routine = await asyncio.gather(
         visit.call(owner.get_file, channel_id=run.channel_id, path=path),
         visit.call_if_up(_schedule_name, visit.client, run),
@@ -65,10 +68,6 @@ async def file(visit: Visit) -> web.Response:
     )
 
 
-async def _named(visit: Visit) -> Run:
-    return (await visit.call(visit.client.get_run, id=visit.request.match_info["id"])).run
-
-
 def _schedule_name(client: Client, run: Run) -> str:
     try:
         return client.get_schedule(id=run.schedule_id).schedule.name if run.schedule_id else ""
@@ -76,11 +75,13 @@ def _schedule_name(client: Client, run: Run) -> str:
         return ""
 
 
-async def _events(visit: Visit, run: Run, after: int) -> tuple[list[RunEvent], bool]:
+async def _events(
+    visit: Visit, client: Client, run: Run, after: int
+) -> tuple[list[RunEvent], bool]:
     """One page of events, and whether more are stored."""
     events: list[RunEvent] = []
 
-    def read(client: Client) -> bool:
+    def read() -> bool:
         size = 0
         for event in client.watch_run(id=run.id, after_sequence=after):
             if len(events) >= EVENTS_A_PAGE or size >= BYTES_A_PAGE:
@@ -90,13 +91,10 @@ async def _events(visit: Visit, run: Run, after: int) -> tuple[list[RunEvent], b
         return False
 
     ended = run.HasField("end_time")
-    # Closing a connection is what ends a stream from another thread, so this one has its own.
-    with visit.console.connect() as connection:
-        reading = visit.call(read, connection.with_key(visit.session.key, visit.client.user))
-        try:
-            cut = await asyncio.wait_for(reading, ENDED_SECONDS if ended else LIVE_SECONDS)
-        except TimeoutError:
-            if ended and not events:
-                raise errors.Unavailable("NO_EVENTS", "The runner sent no transcript.") from None
-            cut = ended
+    try:
+        cut = await asyncio.wait_for(visit.call(read), ENDED_SECONDS if ended else LIVE_SECONDS)
+    except TimeoutError:
+        if ended:
+            raise errors.DeadlineExceeded("NO_EVENTS", "No transcript.", service="runner") from None
+        cut = False
     return list(events), cut

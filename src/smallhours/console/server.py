@@ -15,11 +15,13 @@ from aiohttp import web
 from smallhours import errors, settings
 from smallhours.client import API_KEY, USER, Client
 from smallhours.console import agents, guard, routines, runs, sign_in
-from smallhours.console.visit import OUTAGES, STATIC, Console, Visit
+from smallhours.console.visit import OUTAGES, STATIC, Console, Visit, explain
 
 Page = Callable[[Visit], Awaitable[web.Response]]
 
 CALL_SECONDS = 5
+# Longer than a connection rests between tries, so a service that is back is found at once.
+RETRY_SECONDS = 2
 log = logging.getLogger("smallhours.console")
 
 
@@ -79,7 +81,9 @@ async def serving(env: settings.Env, host: str, port: int, url: str = "") -> Asy
 
     def connect() -> Client:
         # With no key of its own, the console can do only what a visitor's key can.
-        return Client("", env=env, timeout=CALL_SECONDS, retry_for=0.2, on_warning=lambda _: None)
+        return Client(
+            "", env=env, timeout=CALL_SECONDS, retry_for=RETRY_SECONDS, on_warning=lambda _: None
+        )
 
     with ThreadPoolExecutor(64, "console") as threads, connect() as keyless:
         console = Console(place, connect, keyless, threads)
@@ -166,6 +170,6 @@ async def _problem(visit: Visit, error: errors.Error) -> web.Response:
         status=status,
         code=status,
         title=title,
-        message=error.message,
+        message=explain(error),
         can_repeat=visit.request.method == "GET",
     )

@@ -48,8 +48,8 @@ class Visit:
     request: web.Request
     form: dict[str, list[str]] = field(default_factory=dict)
     signed_in: Session | None = None
-    # What the page has to do without, by the error's reason.
-    outages: dict[str, str] = field(default_factory=dict)
+    # What the page has to do without.
+    outages: set[str] = field(default_factory=set)
 
     @property
     def session(self) -> Session:
@@ -91,7 +91,7 @@ class Visit:
         try:
             return await self.call(function, *args, **kwargs)
         except OUTAGES as error:
-            self.outages[error.metadata.get("service", error.reason)] = error.message
+            self.outages.add(explain(error))
             return None
 
     async def page(self, template: str, /, status: int = 200, **values: Any) -> web.Response:
@@ -102,7 +102,7 @@ class Visit:
             values["notice"], session.notice = session.notice, None
         values |= {
             "session": session,
-            "outages": self.outages.values(),
+            "outages": sorted(self.outages),
             "here": self.request.path_qs,
             "query": self.request.query,
             "now": datetime.now(UTC),
@@ -111,6 +111,15 @@ class Visit:
         # In a thread, since a long report would hold up everyone else's pages.
         text = await self.call(_templates.get_template(template).render, values)
         return web.Response(text=text, status=status, content_type="text/html")
+
+
+def explain(error: errors.Error) -> str:
+    """The client's own errors hold the deployment's addresses, which are not for every visitor."""
+    if not (isinstance(error, OUTAGES) and (service := error.metadata.get("service"))):
+        return error.message
+    if isinstance(error, errors.DeadlineExceeded):
+        return f"The {service} service gave no answer in time."
+    return f"The {service} service cannot be reached."
 
 
 def redirect(path: str) -> web.Response:

@@ -1,7 +1,9 @@
 """Times, money and states as a person reads them."""
 
+import functools
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
+from importlib import resources
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -65,10 +67,13 @@ def money(micros: int) -> str:
     return f"${whole}.{part.rstrip('0').ljust(2, '0')}"
 
 
+@functools.cache
 def zone(name: str) -> tzinfo:
+    """From the tzdata package, as the scheduler reads it: the system's rules may be older."""
     try:
-        return ZoneInfo(name or "UTC")
-    except (KeyError, ValueError, OSError):
+        with resources.files("tzdata.zoneinfo").joinpath(name).open("rb") as file:
+            return ZoneInfo.from_file(file, key=name)
+    except (ValueError, OSError):
         # The services may know a zone that this machine does not. Every time names its zone.
         return UTC
 

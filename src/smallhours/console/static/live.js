@@ -6,6 +6,10 @@ function swap(part, fresh) {
   for (const open of part.querySelectorAll("details[open]")) {
     fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
   }
+  for (const id of fresh.querySelectorAll("[name=form_id]")) {
+    id.value = document.querySelector("[name=form_id]").value;
+  }
+  if (fresh.isEqualNode(part)) return;
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(part, true)) return;
   // The keyboard stays on the control that it was on.
@@ -28,7 +32,7 @@ async function refresh(wait) {
     for (const part of document.querySelectorAll("[data-part]")) {
       const fresh = page.querySelector(`[data-part="${part.dataset.part}"]`);
       if (!fresh) return location.reload();
-      if (!fresh.isEqualNode(part)) swap(part, fresh);
+      swap(part, fresh);
     }
   }
   refresh(Math.min(wait * 1.5, 10000));
