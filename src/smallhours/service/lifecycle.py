@@ -10,6 +10,7 @@ import gc
 import resource
 import signal
 import sys
+import zoneinfo
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any
@@ -220,6 +221,8 @@ async def until_signal(service: contextlib.AbstractAsyncContextManager[Service])
 def run_process(name: str, env: settings.Env, main: Coroutine[Any, Any, None]) -> None:
     """Runs a command of a service. A fault in its setup ends it with one line that says why."""
     _allow_many_sockets()
+    # Zone rules come from the tzdata package alone, so that all services and replicas agree.
+    zoneinfo.reset_tzpath([])
     try:
         with contextlib.closing(main):
             telemetry.configure(name, env)

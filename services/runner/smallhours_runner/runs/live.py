@@ -12,6 +12,7 @@ from smallhours.service.db import Connection
 from smallhours_runner.runs import leases, records
 from smallhours_runner.runs.authority import patiently
 from smallhours_runner.runtime import Runtime
+from smallhours_runner.tools.values import storable
 from smallhours_runner.turn import Job, LastResult, Result, Runnable, Stop, Turn
 
 # Keeps a chunk's row, and so a watcher's read, small.
@@ -135,10 +136,3 @@ class LiveTurn(Turn):
     def _add(self, event: runs_pb2.RunEvent) -> None:
         event.time.FromNanoseconds(time.time_ns())
         self.events.append(event)
-
-
-def storable(text: str) -> str:
-    """A model can say NUL or half a surrogate pair. PostgreSQL takes neither."""
-    if not text.isascii():
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text.replace("\0", "")

@@ -22,9 +22,10 @@ from smallhours_runner.credits import ledger
 from smallhours_runner.runs import endings, leases, queue
 from smallhours_runner.runs.authority import Authority, patiently
 from smallhours_runner.runs.commit import Committer
-from smallhours_runner.runs.live import LiveTurn, storable
+from smallhours_runner.runs.live import LiveTurn
 from smallhours_runner.runs.slots import Caps
 from smallhours_runner.runtime import Runtime
+from smallhours_runner.tools.values import storable
 from smallhours_runner.turn import Job, Result, Stop
 
 # How long a stopped agent may spend settling before it is cancelled again.
