@@ -219,7 +219,8 @@ async def test_a_budget_is_never_overshot_and_is_no_failure(model, cluster, api)
     assert 0 < sum(firing.cost_micros for firing in found) <= 30_000
     assert outcomes(found)[-2:] == [pb.FIRING_OUTCOME_OVER_BUDGET] * 2
     assert sum("budget" in text for text in await texts(cluster, api)) == 1
-    assert (await get(api, schedule)).failure_count == 0
+    after = await get(api, schedule)
+    assert (after.failure_count, after.run_count) == (0, outcomes(found).count(SUCCEEDED))
 
 
 async def test_deleting_a_schedule_ends_its_run_and_leaves_nothing(model, cluster, api):

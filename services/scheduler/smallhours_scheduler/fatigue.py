@@ -22,7 +22,8 @@ def count(
     schedule: Stored, outcome: Outcome, due: datetime, now: datetime, *, triggered: bool
 ) -> tuple[Stored, Notice | None]:
     """Gives back the same object when nothing changes, as after most successes."""
-    if not triggered and not outcome.start_micros:
+    unaffordable = outcome.state == runs_pb2.RUN_STATE_OVER_BUDGET and not outcome.cost_micros
+    if not triggered and (unaffordable or not outcome.start_micros):
         schedule = schedule._replace(run_count=max(schedule.run_count - 1, 0))
     if due < schedule.resume_time:
         return schedule, None
