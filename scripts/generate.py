@@ -65,6 +65,10 @@ def main() -> None:
     protos = list(descriptor_pb2.FileDescriptorSet.FromString(descriptors).file)
     stale += settle({Path("src/smallhours/client/calls.py"): client_calls.source(protos)}, check)
 
+    import references
+
+    stale += settle(references.pages(protos), check)
+
     for path in stale:
         print(f"{path} is out of date: run `make generate`." if check else f"Updated {path}")
     sys.exit(1 if check and stale else 0)

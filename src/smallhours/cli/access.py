@@ -39,14 +39,14 @@ def create(
     purchased_only
         Keep its runs out of the subscription pool.
     expires
-        When it stops working, such as 2027-12-31.
+        Its last day or moment, such as 2027-12-31.
     """
     key = Key(
         name=name,
         role=values.member(Role, role),
         purchased_credits_only=purchased_only,
         expire_time=values.option(
-            "--expires", values.moment, expires, expires and session.time_zone()
+            "--expires", values.last_moment, expires, expires and session.time_zone()
         ),
     )
     with options.connect() as client:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Literal
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from smallhours.cli.exits import INTERRUPTED, MISTAKE, REFUSED, UNREACHABLE, Mistake
 from smallhours.terminal import printable
@@ -50,7 +50,7 @@ COMMANDS = {
 app = App(
     name="smallhours",
     help="Run AI agents when nobody is there.",
-    # Markdown help would load a parser and a highlighter, at twice the start-up time.
+    # Markdown help would load a parser and a highlighter at start-up.
     help_format="plaintext",
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_int_as_exit_code_else_zero",
@@ -82,6 +82,8 @@ def run(arguments: Sequence[str]) -> int:
             # Bytes that are no text arrive as surrogates, which no request can carry.
             if any("\ud800" <= character <= "\udfff" for character in argument):
                 raise Mistake(f"The argument {argument!a} is not valid UTF-8.")
+        if arguments and arguments[0].partition("=")[0] in ("--json", "--user"):
+            raise Mistake("Options go after the command, as in `smallhours runs list --json`.")
         code: int = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -104,7 +106,11 @@ def _explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, CycloptsError):
         error.verbose = False
         command = " ".join(["smallhours", *(error.command_chain or ())])
-        return MISTAKE, f"{error}\nSee `{command} --help`."
+        problem = str(error)
+        if isinstance(error, UnusedCliTokensError):
+            left = " ".join((error.unused_tokens or [])[:5])
+            problem = f"{left!r} is left over. A value with spaces or a * in it needs quotes."
+        return MISTAKE, f"{problem}\nSee `{command} --help`."
     if isinstance(error, Mistake | SettingError):
         return MISTAKE, str(error)
     if isinstance(error, errors.Unavailable | errors.DeadlineExceeded):

@@ -39,8 +39,8 @@ class Change:
 
 
 def apply(
-    *,
     file: Annotated[Path, Parameter(alias="-f", allow_leading_hyphen=True)],
+    *,
     dry_run: bool = False,
     options: Options = PLAIN,
 ) -> None:
@@ -221,7 +221,10 @@ def _shown(message: Message, field: str) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if field == "limits":
-        return "\n".join(f"{f.name}: {_shown(value, f.name)}" for f in value.DESCRIPTOR.fields)
+        return "\n".join(
+            f"{name.removesuffix('_micros')}: {_shown(value, name)}"
+            for name in value.DESCRIPTOR.fields_by_name
+        )
     show: Any = {
         **dict.fromkeys(("tools", "approved_tools"), ", ".join),
         **dict.fromkeys(("grace", "time_limit", "time"), output.span),

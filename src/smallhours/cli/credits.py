@@ -8,7 +8,14 @@ from smallhours.cli import lookup, output, session, values
 from smallhours.cli.output import dollars
 from smallhours.cli.session import LIST, PLAIN, WIDE_LIST, ListOptions, Options, WideListOptions
 from smallhours.client import Client
-from smallhours.runner.v1.credits_pb2 import GroupBy, LedgerEntry, LedgerFilter, Pool, Price
+from smallhours.runner.v1.credits_pb2 import (
+    ENTRY_KIND_CREDIT,
+    GroupBy,
+    LedgerEntry,
+    LedgerFilter,
+    Pool,
+    Price,
+)
 
 credits = App(name="credits", help="Balances, the ledger and prices. Amounts are in dollars.")
 
@@ -203,7 +210,7 @@ def _filter(client: Client, schedule: str, since: str) -> LedgerFilter:
 
 def _purpose(entry: LedgerEntry) -> str:
     if not entry.run_id:
-        return entry.reason or entry.reference
+        return entry.reason or ("" if entry.kind == ENTRY_KIND_CREDIT else entry.reference)
     estimated = " (estimated)" * entry.usage.estimated
     return f"{entry.agent_id}, run {output.short(entry.run_id)}{estimated}"
 

@@ -11,7 +11,7 @@ from smallhours.cli import output, session
 from smallhours.cli.exits import REFUSED, Mistake
 from smallhours.cli.session import PLAIN, Options
 from smallhours.client import Client
-from smallhours.client.connection import ADDRESSES
+from smallhours.client.connection import ADDRESSES, is_loopback
 from smallhours.runner.v1.feed_pb2 import DELIVERY_STATE_FAILED
 from smallhours.scheduler.v1 import schedule_pb2
 from smallhours.settings import Env, SettingError
@@ -80,7 +80,7 @@ def _services(client: Client, env: Env) -> Iterator[Finding]:
                 f"Check {setting.name} and the SMALLHOURS_TLS_ settings. A service beyond "
                 "loopback that has no TLS needs SMALLHOURS_ALLOW_PLAINTEXT=on here too."
             )
-            yield Finding(str(error), "Run `smallhours up`." if local else far)
+            yield Finding(str(error), "Run `smallhours up`." if is_loopback(setting(env)) else far)
 
 
 def _key(client: Client) -> Iterator[Finding]:

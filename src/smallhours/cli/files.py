@@ -6,22 +6,22 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from smallhours import transport
 from smallhours.cli import lookup, output
 from smallhours.cli.exits import Mistake
 from smallhours.cli.session import LIST, PLAIN, ListOptions, Options
 
 files = App(name="files", help="Read and write a channel's workspace.")
 
+MAX_BYTES = 3 * 2**20
 Channel = Annotated[str, Parameter(help="Whose workspace. Default: your private channel's.")]
 
 
 def read(file: Path) -> bytes:
-    """A local file, or `-` for standard input, unless it is more than one call can carry."""
+    """A local file, or `-` for standard input. An endless one is not read to its end."""
     with sys.stdin.buffer if str(file) == "-" else file.expanduser().open("rb") as stream:
-        content = stream.read(transport.MAX_MESSAGE_BYTES)
-    if len(content) == transport.MAX_MESSAGE_BYTES:
-        raise Mistake(f"{file} is too large: a call carries less than {len(content) >> 20} MiB.")
+        content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise Mistake(f"{file} is over the limit of {MAX_BYTES >> 20} MiB.")
     return content
 
 

@@ -117,7 +117,7 @@ def _schedule(node: Node, zone_of: Callable[[str], str]) -> Entry[Schedule]:
     fields = _fields(keys, _SCHEDULE)
     zone = fields["time_zone"] = fields.get("time_zone") or zone_of(fields["name"])
     if "end_time" in keys:
-        in_zone = _scalar(lambda written: values.moment(written, zone))
+        in_zone = _scalar(lambda written: values.last_moment(written, zone))
         fields["end_time"] = in_zone(keys["end_time"], "end_time")
     if fields.get("approved_tools") == []:
         # To the API an empty list means all of the agent's tools.

@@ -46,7 +46,7 @@ class Fields:
     """Dollars that its runs may spend, such as 0.50/day or 5/month."""
 
     until: str | None = None
-    """Nothing fires after this, such as 2027-12-31T18:00."""
+    """Nothing fires after this, such as 2027-12-31 or 2027-12-31T18:00."""
 
     max_runs: Annotated[Count | None, Parameter(show_default=False)] = None
     """Finish after this many runs."""
@@ -70,7 +70,10 @@ class Fields:
             "read_only": (self.read_only, self.read_only),
             "labels": (self.label, values.labels(self.label)),
             "budget": (self.budget, values.option("--budget", values.budget, self.budget)),
-            "end_time": (self.until, values.option("--until", values.moment, self.until, zone)),
+            "end_time": (
+                self.until,
+                values.option("--until", values.last_moment, self.until, zone),
+            ),
             "max_runs": (self.max_runs, self.max_runs),
             "grace": (self.grace, values.option("--grace", values.duration, self.grace)),
             "time_limit": (
@@ -311,7 +314,8 @@ def _facts(schedule: Schedule) -> dict[str, object]:
     runs = f"{schedule.run_count} of {schedule.max_runs}"
     return {
         "Prompt": schedule.prompt,
-        "When": f"{schedule.description}  [{schedule.when}]",
+        "When": schedule.description,
+        "Written as": schedule.when,
         "Next run": output.full_moment(schedule.next_run_time),
         "State": f"{state}: {schedule.state_detail}" if schedule.state_detail else state,
         "Failures": schedule.failure_count and f"{schedule.failure_count} in a row",

@@ -30,11 +30,11 @@ def environment() -> dict[str, str]:
 
 def time_zone() -> str:
     """The terminal's IANA zone."""
+    chosen = os.environ.get("TZ", "").removeprefix(":").removeprefix("/etc/localtime")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ZoneInfo(
-                os.environ.get("TZ", "").lstrip(":/") or tzlocal.get_localzone_name() or "UTC"
-            ).key
+            name = chosen.rpartition("zoneinfo/")[2] or tzlocal.get_localzone_name()
+            return ZoneInfo(name or "UTC").key
     except (LookupError, ValueError, OSError):
         raise Mistake(
             "This terminal's time zone has no IANA name. Set TZ to one, such as Europe/Berlin."

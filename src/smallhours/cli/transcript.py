@@ -70,6 +70,8 @@ def show_call(call: PendingCall) -> None:
     if call.HasField("booking"):
         booking = call.booking
         facts |= {
+            # The rest of the summary is in the rows below.
+            "Action": call.summary.rpartition(f": {booking.description}")[0] or call.summary,
             "When": booking.description,
             "Next runs": "\n".join(map(output.full_moment, booking.next_times)),
             "Prompt": booking.prompt,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -66,7 +66,9 @@ def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        raise ValueError(f"{name!r} is no IANA time zone, such as Europe/Berlin") from None
+        if known := [key for key in available_timezones() if key.lower() == name.strip().lower()]:
+            return ZoneInfo(known[0])
+        raise ValueError("the time zone must be an IANA name, such as Europe/Berlin") from None
 
 
 def moment(text: str, zone_name: str) -> Timestamp:
@@ -80,6 +82,12 @@ def moment(text: str, zone_name: str) -> Timestamp:
     value = Timestamp()
     value.FromDatetime(read.replace(tzinfo=read.tzinfo or zone(zone_name)).astimezone(UTC))
     return value
+
+
+def last_moment(text: str, zone_name: str) -> Timestamp:
+    """For an end. A bare date takes in the whole of that day."""
+    is_date = re.fullmatch(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}", text.strip())
+    return moment(f"{text.strip()}T23:59:59" if is_date else text, zone_name)
 
 
 def labels(pairs: Iterable[str] | None) -> dict[str, str]:

@@ -60,8 +60,8 @@ def _lines(content: bytes) -> list[str]:
     for number, line in enumerate(lines):
         if found := yaml.reader.Reader.NON_PRINTABLE.search(line):
             raise Misread(number, found.start(), f"YAML cannot hold the character {found[0]!a}.")
-        if found := re.match("[ \t]*(?:- )?\xa0", line):
-            problem = "This is indented with a no-break space. Use ordinary spaces."
+        if found := re.match(r"[ \t]*(-|(- )?\w+:)?\xa0", line):
+            problem = "This is a no-break space, as web pages have. Use an ordinary one."
             raise Misread(number, found.end() - 1, problem)
     return lines
 
@@ -107,6 +107,8 @@ def _explained(error: Any, lines: list[str]) -> Misread:
         return _TabIndent(number, line.index("\t"), problem)
     if found := re.match(r"[ -]*\w+:[ \t]+([*@`%])", line):
         return Misread(number, found.start(1), f"A value that begins with {found[1]} needs quotes.")
+    if line.lstrip().startswith("```"):
+        return Misread(number, column, "This is a Markdown fence. Leave the ``` lines out.")
     if "mapping values are not allowed" in error.problem:
         problem = "A value with a colon and a space in it needs quotes, or the indent is off."
         return Misread(number, column, problem)

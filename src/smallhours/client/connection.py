@@ -47,7 +47,7 @@ def dial(service: str, env: settings.Env, tls: bool | None) -> Endpoint:
     address, credentials = setting(env), transport.channel_credentials(env)
     if tls is None:
         asked = credentials or env.get(setting.name, "").startswith(("https://", "grpcs://"))
-        tls = bool(asked) or not (_is_loopback(address) or settings.ALLOW_PLAINTEXT(env))
+        tls = bool(asked) or not (is_loopback(address) or settings.ALLOW_PLAINTEXT(env))
     options = transport.CHANNEL_OPTIONS
     if not tls:
         return Endpoint(address, tls, grpc.insecure_channel(address, options))
@@ -131,7 +131,9 @@ class Connection:
         error, endpoint = errors.from_rpc(failure), self.endpoints[service]
         where = f"The {service} service at {endpoint.address}"
         if error.reason == "UNAVAILABLE":
-            cause = re.sub(r".*last error: \w+: ", "", error.message)
+            cause = re.sub(
+                r".*last error: \w+: (ipv[46]:\S+ )?(Failed to .*host: )?", "", error.message
+            )
             how = " over TLS" if endpoint.tls else ""
             message = f"{where} cannot be reached{how}: {cause}"
             return errors.Unavailable("UNREACHABLE", message, service=service)
@@ -156,7 +158,7 @@ def _was_throttled(error: errors.Error) -> bool:
     return error.reason == "RATE_LIMITED"
 
 
-def _is_loopback(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     host = address.rpartition(":")[0].strip("[]")
     try:
         return ipaddress.ip_address(host).is_loopback
