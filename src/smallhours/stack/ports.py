@@ -8,6 +8,9 @@ from smallhours.stack.errors import StackError
 
 LOOPBACK = "127.0.0.1"
 
+# A port looks free until its server starts, so none is offered twice.
+_offered: set[int] = set()
+
 
 def why_unusable(host: str, port: int) -> OSError | None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -21,7 +24,8 @@ def why_unusable(host: str, port: int) -> OSError | None:
 def free_port() -> int:
     """A free port below the range that outgoing connections use, so it is free after a restart."""
     for port in random.SystemRandom().sample(range(15_000, 32_000), 1000):
-        if why_unusable(LOOPBACK, port) is None:
+        if port not in _offered and why_unusable(LOOPBACK, port) is None:
+            _offered.add(port)
             return port
     raise OSError(f"No port on {LOOPBACK} can be listened on")
 
