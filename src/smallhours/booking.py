@@ -27,12 +27,12 @@ _PROMPT = (
     "What to do at each firing, as a complete instruction to yourself. Leave the timing out of it."
 )
 _WHEN = (
-    "One of: 'in:10m' or 'in:2d' (once, after that long); 'at:2027-07-14T09:00:00' (once);"
-    " 'every:90m' or 'every:1d' (repeating from now); five-field cron such as '0 9 * * 1-5'"
-    " (weekdays at 09:00)."
+    "To repeat at a time of day, five-field cron: '30 8 * * 1-5' is weekdays at 08:30."
+    " To repeat at an interval from now: 'every:90m', 'every:2d'."
+    " Once: 'in:10m', 'in:2d' or 'at:YYYY-MM-DDTHH:MM'."
 )
 _NAME = "A short title."
-_ZONE = "An IANA zone such as Europe/Berlin. Leave it out unless the user names one."
+_ZONE = "An IANA zone. Leave it out unless the user names one: the default is the current one."
 _ID = "The schedule's id, from list_schedules."
 
 TOOLS = {

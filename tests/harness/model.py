@@ -5,7 +5,8 @@
         ...
         assert "write_file" in model.requests[0].tools
 
-When the script has run out, `model.respond(request)` answers; it may be async.
+When the script has run out, `model.respond(request)` answers; it may be async. A reply may also
+be an aiohttp response.
 """
 
 import asyncio
@@ -112,6 +113,8 @@ class Model:
         number = len(self.requests)
         reply = self._script.popleft() if self._script else self.respond(request)
         reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, web.Response):
+            return reply
         if reply.status != 200:
             error = {"error": {"message": reply.text, "type": "error"}}
             return web.json_response(error, status=reply.status, headers=reply.headers)

@@ -126,10 +126,11 @@ async def test_an_expired_token_fails_the_run_however_politely_it_ends(model, cl
 
 
 async def test_one_error_followed_by_recovery_is_a_success(model, cluster, api, mail):
-    await connect(api, mail, "token-of-user-1")
-    model.script(call(SEARCH, wrong="rent"), call(SEARCH, query="rent"), say("Two letters."))
-    run = succeeded(await fire(cluster, await book(api)))
-    assert [result.is_error for result in await events(api, run, "tool_result")] == [True, False]
+    await connect(api, mail, "token-of-user-1", "list_files")
+    for recovery in (call(SEARCH, query="rent"), call("list_files")):
+        model.script(call(SEARCH, wrong="rent"), recovery, say("Two letters."))
+        run = succeeded(await fire(cluster, await book(api)))
+        assert [r.is_error for r in await events(api, run, "tool_result")] == [True, False]
 
 
 async def test_a_withdrawn_token_or_connector_is_gone_from_the_next_run(model, cluster, api, mail):

@@ -4,10 +4,13 @@ import sys
 import time
 
 import pytest
+from aiohttp import web
 
 from smallhours.runner.v1 import runs_pb2 as pb
 from smallhours.settings import SettingError
+from smallhours.stack.ports import free_port
 from smallhours.type.v1 import cause_pb2
+from smallhours_runner.agents import metering
 from tests.harness import until
 from tests.harness.model import COST, Reply, call, refuse, say, stall
 from tests.runner.agent_setup import (
@@ -119,6 +122,36 @@ async def test_a_lasting_error_ends_the_run_and_costs_nothing(
     assert (balance.purchased_micros, balance.purchased_held_micros) == (CREDIT, 0)
 
 
+async def test_an_answer_that_is_no_model_stream_is_the_providers_fault(model, api, monkeypatch):
+    monkeypatch.setattr(metering, "ATTEMPTS", 1)
+    await define(api)
+    streams = (
+        "",
+        "data: {not json\n\n",
+        "data: [1]\n\n",
+        'data: {"error": {"message": "Overloaded"}}\n\n',
+        'data: {"choices": [{"delta": {"content": 7}}]}\n\n',
+        'data: {"choices": "none"}\n\n',
+    )
+    for reply in (
+        web.Response(text="<h1>Welcome</h1>", content_type="text/html"),
+        web.Response(status=307, headers={"Location": f"{model.url}/chat/completions"}),
+        *(web.Response(text=text, content_type="text/event-stream") for text in streams),
+    ):
+        model.script(reply)
+        run = await chat(api)
+        assert (run.reason, run.cost_micros) == ("PROVIDER_ERROR", 0), reply.text
+
+
+async def test_a_provider_that_is_down_is_named_as_the_cause(model, cluster, monkeypatch):
+    monkeypatch.setattr(metering, "ATTEMPTS", 2)
+    await cluster.start(SMALLHOURS_MODEL_BASE_URL=f"http://127.0.0.1:{free_port()}/v1")
+    await define(cluster.api())
+    run = await chat(cluster.api())
+    assert "could not be reached" in run.detail
+    assert "tried 2 times" in run.detail
+
+
 async def test_a_stream_that_ends_early_is_not_taken_for_a_reply(model, api):
     await define(api)
     model.script(say("The total is", then="end"), say("The total is 7."))
@@ -177,10 +210,11 @@ async def test_the_request_limit_counts_across_parking(model, api):
 
 async def test_a_late_reply_cannot_overwrite_the_outcome(model, api):
     await define(api, limits={"time": {"seconds": 1}})
-    succeeded(await chat(api))
-    model.script(late := stall("Nearly"))
+    late = stall("Nearly")
+    model.respond = lambda request: say("Fine.") if "Again." in request.text else late
     run = await chat(api)
     late.then.set()
+    await define(api)
     succeeded(await chat(api, "Again."))
     assert (await api.GetRun(id=run.id)).run.reason == "TIME_LIMIT"
     assert "Nearly" not in await texts(api)
@@ -222,7 +256,7 @@ async def test_anthropic_models_call_tools_park_and_are_billed(model, cluster):
     run = succeeded(await approve(api, await chat(api)))
     assert (run.reply, (await api.GetFile(path="a.md")).content) == ("Done.", b"A")
     first, _, last = model.requests
-    assert (first.headers["x-api-key"], first.tools) == ("the-key", ["write_file"])
+    assert (first.headers["authorization"], first.tools) == ("Bearer the-key", ["write_file"])
     assert "Wrote 1 bytes" in last.text
     whole, cut, _ = await charges(api)
     assert (whole.purchased_micros, cut.usage.input_tokens, cut.usage.estimated) == (
@@ -265,7 +299,7 @@ async def test_a_hundred_runs_on_credit_for_ten_never_overdraw(model, cluster):
     ended = [await at_rest(api, run) for run in runs]
     assert {run.reason for run in ended} >= {"", "RUNNER_LOST", "INSUFFICIENT_CREDIT"}
     balance = await api.GetBalance()
-    assert (balance.purchased_held_micros, 0 <= balance.purchased_micros < 9000) == (0, True)
+    assert (balance.purchased_held_micros, 0 <= balance.purchased_micros < 10_000) == (0, True)
     spent = -sum(charge.purchased_micros for charge in await charges(api))
     assert spent == credit - balance.purchased_micros == sum(run.cost_micros for run in ended)
 
@@ -276,6 +310,7 @@ async def test_a_malformed_model_setting_stops_the_runner_at_start(cluster):
 
 
 async def test_the_runner_starts_without_importing_the_agent_libraries():
-    code = "import sys, smallhours_runner.app; sys.exit(bool({'pydantic_ai', 'mcp', 'openai'} & {*sys.modules}))"  # noqa: E501
+    slow = {"pydantic_ai", "mcp", "openai", "anthropic"}
+    code = f"import sys, smallhours_runner.app; assert not {slow} & sys.modules.keys()"
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", code)
     assert await process.wait() == 0

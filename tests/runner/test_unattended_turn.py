@@ -76,7 +76,7 @@ async def test_a_tool_withdrawn_after_booking_is_gone_from_the_next_run(model, c
 async def test_nothing_to_report_is_a_tool_call_and_never_a_magic_string(model, cluster, api):
     await define(api)
     schedule = await book(api)
-    model.script(call("finish_quietly"), say("finish_quietly"))
+    model.script(call("finish_quietly", mood="calm"), call("finish_quietly"), say("finish_quietly"))
     assert succeeded(await fire(cluster, schedule)).quiet
     assert await texts(api) == []
     await fire(cluster, schedule)

@@ -30,7 +30,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from smallhours import errors
 from smallhours.runner.v1.credits_pb2 import Usage
-from smallhours.runner.v1.runs_pb2 import RunEvent
+from smallhours.runner.v1.runs_pb2 import Retrying, RunEvent
 from smallhours.tool_definition import Definition
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER, CAUSE_PLATFORM, CAUSE_PROVIDER
 from smallhours_runner import settings
@@ -108,7 +108,7 @@ class Meter:
                 wait = _wait_before_retry(error, attempts)
                 if wait is None:
                     raise Stop(_failure(error, detail, attempts)) from None
-            self.turn.emit(RunEvent(retrying={"detail": detail}))
+            self.turn.emit(RunEvent(retrying=Retrying(detail=detail)))
             await asyncio.sleep(wait)
 
     async def _attempt(self, messages: Sequence[ModelMessage]) -> ModelResponse:
@@ -130,6 +130,12 @@ class Meter:
                 instrument=False,
             ) as stream:
                 await self._follow(stream)
+        except faults.ModelAPIError:
+            raise
+        except Exception as error:
+            # The SDKs do not validate chunks, so a malformed one fails wherever it is first used.
+            problem = f"its answer could not be read ({type(error).__name__}: {error})"
+            raise faults.ModelInvalidResponseError(self.model.model_name, problem) from None
         finally:
             response = stream.get() if stream else ModelResponse([])
             usage = _usage(response, sent, self.max_tokens)

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC
 from typing import Any
 
+from w3lib.encoding import html_to_unicode
+
 from smallhours import booking, errors, settings, transport
 from smallhours.runner.v1.agents_pb2 import CONNECTOR_AUTH_GRANT
 from smallhours.runner.v1.channels_pb2 import AUTHOR_AGENT, AUTHOR_USER, Message
@@ -109,7 +111,7 @@ async def _call_connector(turn: Turn, remote: Remote, arguments: dict[str, Any])
                 turn.runtime.cipher, turn.job.user_id, remote.connector_id, remote.sealed_token
             )
         except Undecryptable:
-            raise ToolError(
+            raise connectors.Unusable(
                 f"The stored token is unreadable, so {remote.connector_id} must be connected again."
             ) from None
     client = await late.load("tools.mcp_client")
@@ -130,7 +132,10 @@ async def _read_file(turn: Turn, path: str, offset: int = 0) -> str:
     content = await files.read(turn.runtime.db.pool, turn.job.channel_id, path)
     if content is None:
         raise Absent(f"There is no file {path!r} in this workspace.")
-    return _part(net.Response(path, 200, {}, content).text(), offset)
+    text = html_to_unicode(None, content)[1]
+    if "\0" in text:
+        raise ToolError(f"{path!r} is not a text file.")
+    return _part(text, offset)
 
 
 async def _write_file(turn: Turn, path: str, content: str) -> str:

@@ -7,6 +7,7 @@ import structlog
 from smallhours.runner.v1.agents_pb2 import Connector
 from smallhours.service.cipher import Cipher, Undecryptable
 from smallhours.service.db import Connection, Database, Executor, Row
+from smallhours.tool_definition import ToolError
 
 log = structlog.get_logger()
 
@@ -18,6 +19,10 @@ _SELECT = """
                    WHERE user_id = $1 AND connector_id = c.id) AS connected
     FROM runner.connectors c
 """
+
+
+class Unusable(ToolError):
+    """The connector as a whole failed: it is down, say, or it refused the credential."""
 
 
 async def get(conn: Executor, connector_id: str, user_id: str = "") -> Connector | None:

@@ -46,7 +46,7 @@ _ENDINGS = (
     Definition(
         "finish_quietly",
         "End this firing without posting a message, because there is nothing to report.",
-        schema(),
+        schema(reason="Why, for the run's record."),
         writes=False,
     ),
     Definition(

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
 
 from smallhours.tool_definition import Definition, ToolError
+from smallhours_runner.tools.connectors import Unusable
 from smallhours_runner.tools.values import storable, without
 
 T = TypeVar("T")
@@ -82,7 +83,10 @@ async def _in_session(
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         status = statuses[-1] if statuses else 0
-        raise ToolError(without(_explain(error, status, seconds), token, url)) from None
+        # A JSON-RPC error, such as for bad arguments, comes from a connector that works.
+        answered = isinstance(error, MCPError) and status in (200, 400)
+        text = without(_explain(error, status, seconds), token, url)[:_MAX_ERROR]
+        raise (ToolError if answered else Unusable)(text) from None
 
 
 def _explain(error: BaseException, status: int, seconds: float) -> str:

@@ -1,15 +1,25 @@
-"""A fetched page as text for a model."""
+"""A fetched page as text for a model.
+
+It builds no tree: an HTML parser's time is quadratic in the depth of a page that anyone can write.
+"""
 
 import asyncio
+import html
 import re
-
-from selectolax.lexbor import LexborHTMLParser
 
 from smallhours.tool_definition import ToolError
 from smallhours_runner.tools import net
 
 _TEXT_TYPES = re.compile(r"^text/|json|xml|javascript|yaml|^$")
-_BLOCKS = "p,div,br,li,tr,h1,h2,h3,h4,h5,h6,section,article,title,dt,dd,pre"
+# Each branch also matches when it is never closed, so no part of the page is scanned twice.
+_MARKUP = re.compile(
+    r"<!--.*?(?:-->|\Z)"
+    r"|<(script|style)\b.*?(?:</\1[^>]*+>?|\Z)"
+    r'|<(?P<name>/?[a-z!?][^\s/>]*+)(?P<attributes>(?:=\s*+"[^"]*+"?|[^>])*+)>?',
+    re.DOTALL | re.IGNORECASE,
+)
+_HREF = re.compile(r"""\shref=["']?([^\s"'#][^\s"']*)""", re.IGNORECASE)
+_BLOCK = re.compile("/?(p|div|br|li|tr|h[1-6]|section|article|title|dt|dd|pre|button|option)")
 
 
 async def read(reply: net.Response) -> str:
@@ -19,15 +29,22 @@ async def read(reply: net.Response) -> str:
     return await asyncio.to_thread(from_html, reply.text()) if "html" in kind else reply.text()
 
 
-def from_html(html: str) -> str:
+def from_html(page: str) -> str:
     """The visible text, with each link's target after it."""
-    tree = LexborHTMLParser(html)
-    tree.strip_tags(["script", "style", "template", "svg"])
-    for link in tree.css("a[href]:not([href^='#'])"):
-        link.insert_after(f" ({link.attributes['href']})")
-    for cell in tree.css("td,th"):
-        cell.insert_after(" | ")
-    for block in tree.css(_BLOCKS):
-        block.insert_after("\n")
-    lines = (" ".join(line.split()) for line in (tree.root.text() if tree.root else "").split("\n"))
-    return "\n".join(filter(None, lines))
+    target = ""
+
+    def rewrite(markup: re.Match[str]) -> str:
+        nonlocal target
+        name = (markup["name"] or "").lower()
+        if name == "a":
+            href = _HREF.search(markup["attributes"])
+            target = f" ({href[1]}) " if href else ""
+        elif name == "/a":
+            closing, target = target, ""
+            return closing
+        return "\n" if _BLOCK.fullmatch(name) else " | " if name in ("/td", "/th") else ""
+
+    text = _MARKUP.sub(rewrite, page)
+    # int() refuses a very long number, and no character has one.
+    text = html.unescape(re.sub(r"&#[0-9]{10,}", "\ufffd", text))
+    return "\n".join(filter(None, (" ".join(line.split()) for line in text.split("\n"))))

@@ -15,6 +15,7 @@ from smallhours.tool_definition import Definition, ToolError
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
 from smallhours_runner.tools import actions, binding, catalogue, values
 from smallhours_runner.tools.catalogue import Entry
+from smallhours_runner.tools.connectors import Unusable
 from smallhours_runner.tools.definitions import AUTOMATIC
 from smallhours_runner.turn import Answer, Result, Stop, Turn, failure
 
@@ -42,7 +43,8 @@ class Toolbox:
         self.tools: list[Definition] = [granted[n].definition for n in granted if not objections[n]]
         # Granted to the agent and out of this run's reach, each with the reason.
         self.withheld = {name: why for name, why in objections.items() if why}
-        # Errors that nothing has made good: the last call's under "", a connector's under its id.
+        # Errors left standing, by what would make each good: a connector's id for a success on
+        # that connector, an automatic tool's name for that tool's, and "" for any other success.
         self._faults: dict[str, str] = {}
 
     @classmethod
@@ -132,20 +134,20 @@ class Toolbox:
         try:
             content = await actions.run(self._turn, call.id, entry, arguments, approved)
         except ToolError as error:
-            return self._failed(call, error, connector)
+            return self._failed(call, error, connector if isinstance(error, Unusable) else "")
+        for made_good in (call.tool,) if call.tool in AUTOMATIC else ("", connector):
+            self._faults.pop(made_good, None)
         outcome = self._report(call, content)
         if call.tool == "finish_quietly":
             raise Stop(self.conclude("", quiet=True))
         if call.tool == "declare_failure":
             raise Stop(failure("AGENT_DECLARED_FAILURE", arguments["reason"], CAUSE_OWNER))
-        if call.tool not in AUTOMATIC:
-            self._faults.pop("", None)
-            self._faults.pop(connector, None)
         return outcome
 
     def _failed(self, call: Call, error: ToolError, connector: str = "") -> Outcome:
         if not isinstance(error, actions.Absent):
-            self._faults[connector] = f"{call.tool} failed: {error}"
+            remedy = call.tool if call.tool in AUTOMATIC else connector
+            self._faults[remedy] = f"{call.tool} failed: {error}"
         return self._report(call, str(error), is_error=True)
 
     def _report(self, call: Call, content: str, *, is_error: bool = False) -> Outcome:

@@ -12,7 +12,9 @@ _DEEPEST = 24
 
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL, and UTF-8 has no lone surrogates."""
-    return text.replace("\0", "").encode(errors="replace").decode()
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "")
 
 
 def cut(text: str, limit: int) -> str:

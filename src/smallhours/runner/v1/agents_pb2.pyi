@@ -202,7 +202,7 @@ class Tool(_message.Message):
     description: _builtins.str
     """What the model is told, up to 4,000 characters."""
     effect: Global___Effect.ValueType
-    """Default: a write for a new tool, else unchanged. A built-in tool's cannot be changed."""
+    """Default: a write when defining a tool, else unchanged. A built-in tool's cannot be changed."""
     executor: Global___Executor.ValueType
     """Who runs it. Required to define a client-executed tool."""
     disabled: _builtins.bool
