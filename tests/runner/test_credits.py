@@ -1,5 +1,6 @@
 import asyncio
 from datetime import UTC, datetime
+from unittest.mock import AsyncMock
 
 import asyncpg
 import pytest
@@ -7,8 +8,7 @@ import pytest
 from smallhours import errors
 from smallhours.runner.v1 import credits_pb2 as pb
 from smallhours.runner.v1 import runs_pb2
-from smallhours_runner.credits import holds
-from smallhours_runner.credits.accounts import dollars
+from smallhours_runner.credits import accounts, holds
 from tests.harness import until
 from tests.harness.model import COST, USAGE, refuse, say, stall
 from tests.runner.callers import all_pages, fire, with_key
@@ -126,12 +126,12 @@ async def test_a_run_waits_for_anothers_hold_but_not_for_ever(api, cluster, mode
     await api.PutAgent(agent={"id": "helper", "limits": {"output_tokens": 100_000}})
     await api.AddCredit(pool=PURCHASED, amount_micros=300_000)  # covers one hold, and not two
     first, finish = await start_stalled(api, model)
-    patient = await start(api)
     with monkeypatch.context() as patch:
-        await until(lambda: api.GetRun(id=patient))
-        await cluster.ended((await api.StartRun(agent_id="reminder", prompt="Meanwhile")).run.id)
         patch.setattr(holds, "WAIT_SECONDS", 0.2)
         assert "other runs hold" in (await cluster.ended(await start(api))).detail
+    monkeypatch.setattr(accounts, "lock", tries := AsyncMock(wraps=accounts.lock))
+    patient = await start(api)
+    await until(lambda: tries.await_count > 1)
     finish.set()
     for run_id in (first, patient):
         assert (await cluster.ended(run_id)).state == runs_pb2.RUN_STATE_SUCCEEDED
@@ -214,5 +214,5 @@ async def test_the_database_itself_keeps_the_ledger_and_the_balances(api, cluste
 
 
 def test_amounts_are_shown_exactly():
-    shown = [dollars(micros) for micros in (0, 1, 400_000, 1_234_567_800)]
+    shown = [accounts.dollars(micros) for micros in (0, 1, 400_000, 1_234_567_800)]
     assert shown == ["$0.00", "$0.000001", "$0.40", "$1,234.5678"]

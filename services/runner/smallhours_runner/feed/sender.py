@@ -36,7 +36,7 @@ _MAX_VISITS = 500
 _FEED_WIDTH = 16
 
 ATTEMPTS = Counter("smallhours_webhook_attempts", "Attempts to deliver", ["outcome"])
-_OUTCOMES = {
+_OUTCOMES: dict[int, str] = {
     pb.DELIVERY_STATE_PENDING: "will_retry",
     pb.DELIVERY_STATE_DELIVERED: "delivered",
     pb.DELIVERY_STATE_FAILED: "failed",

@@ -45,15 +45,15 @@ CREATE INDEX ledger_by_schedule ON runner.ledger (schedule_id, create_time, id)
     WHERE schedule_id <> '';
 CREATE INDEX ledger_by_run ON runner.ledger (run_id, create_time, id) WHERE run_id <> '';
 CREATE INDEX ledger_by_label ON runner.ledger USING gin (labels jsonb_path_ops)
-    WHERE labels <> '{}';
+    WITH (fastupdate = off) WHERE labels <> '{}';
 CREATE UNIQUE INDEX ledger_once ON runner.ledger (user_id, kind, reference) WHERE reference <> '';
 
--- The one change allowed is erasure: once, to a pseudonym, dropping the text and keeping the rest.
+-- The one change allowed is erasure, which marks the entry, renames its user and drops its text.
 CREATE FUNCTION runner.keep_ledger() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     allowed runner.ledger;
 BEGIN
-    IF TG_OP = 'UPDATE' AND NOT OLD.erased THEN
+    IF TG_OP = 'UPDATE' THEN
         allowed := OLD;
         allowed.erased := true;
         allowed.user_id := NEW.user_id;
