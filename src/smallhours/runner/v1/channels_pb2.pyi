@@ -60,7 +60,9 @@ class Channel(_message.Message):
     private: _builtins.bool
     """Output only: true for a user's private channel."""
     unread_count: _builtins.int
-    """Output only: messages after the user's read mark. Posting moves the poster's own mark."""
+    """Output only: messages after the user's read mark. Posting moves the poster's own mark.
+    A message that is deleted unread counts until the mark passes it.
+    """
     last_sequence: _builtins.int
     """Output only: the sequence number of its latest message."""
     @_builtins.property
@@ -458,8 +460,8 @@ class PostMessageRequest(_message.Message):
     text: _builtins.str
     """Required, up to 100,000 characters."""
     request_id: _builtins.str
-    """Optional, up to 128 characters, such as the host's own message id. A repeat in the same
-    channel gets the first message, for as long as that is kept.
+    """Optional, up to 128 characters, such as the host's own message id. A repeat by the same
+    user in the same channel gets the first message, for as long as that is kept.
     """
     def __init__(
         self,

@@ -76,7 +76,7 @@ class FeedEntry(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     CHARGE_FIELD_NUMBER: _builtins.int
     cursor: _builtins.int
-    """Rises from entry to entry. Numbers are skipped only where something was erased."""
+    """Rises from entry to entry. Numbers are skipped only where something has been deleted."""
     @_builtins.property
     def message(self) -> _channels_pb2.Message:
         """A message was posted."""
@@ -117,7 +117,7 @@ class ListFeedRequest(_message.Message):
     """Default 50; more than 1,000 is read as 1,000."""
     after_cursor: _builtins.int
     """The last cursor already seen. Default 0: from the oldest entry kept. A cursor that retention
-    has overtaken is OUT_OF_RANGE.
+    has overtaken, or that is beyond the feed's end, is OUT_OF_RANGE.
     """
     def __init__(
         self,
@@ -215,7 +215,7 @@ class Webhook(_message.Message):
     id: _builtins.str
     """Output only: a UUID."""
     url: _builtins.str
-    """An http(s) URL, up to 2,000 characters. Required. Replies show only its host, since a URL can be a secret."""
+    """An http(s) URL, up to 2,000 characters. Required. Replies show only its scheme, host and port, since a URL can be a secret."""
     channel_id: _builtins.str
     """The channel whose messages it gets. Default: the user's private channel, unless `whole_feed`."""
     whole_feed: _builtins.bool
@@ -315,7 +315,7 @@ class CreateWebhookRequest(_message.Message):
     """Optional, up to 128 characters. A repeat within 24 hours gets the first answer."""
     @_builtins.property
     def webhook(self) -> Global___Webhook:
-        """Required. A user has at most 20."""
+        """Required. A user has at most 20, and so has the whole feed."""
 
     def __init__(
         self,
