@@ -2,11 +2,14 @@
 
 import io
 import sys
+import zoneinfo
 
 
 def main() -> None:
     from smallhours.cli.app import run
 
+    # The tzdata package, as in the scheduler. The system's rules may differ.
+    zoneinfo.reset_tzpath([])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if isinstance(sys.stdin, io.TextIOWrapper):

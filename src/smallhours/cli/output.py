@@ -14,6 +14,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from smallhours.cli.zone import display_zone
 from smallhours.scheduler.v1.schedule_pb2 import Budget
 from smallhours.terminal import printable
 
@@ -124,7 +125,7 @@ def short(identifier: str) -> str:
 
 def moment(time: Timestamp, form: str = "%Y-%m-%d %H:%M") -> str:
     """In the terminal's zone. Empty if unset."""
-    return time.ToDatetime(UTC).astimezone().strftime(form) if time.ByteSize() else ""
+    return time.ToDatetime(UTC).astimezone(display_zone()).strftime(form) if time.ByteSize() else ""
 
 
 def full_moment(time: Timestamp) -> str:

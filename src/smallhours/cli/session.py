@@ -1,16 +1,13 @@
-"""Who a command calls as, where, and in which time zone."""
+"""Who a command calls as and where, and the options that commands share."""
 
 import functools
 import itertools
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
-from zoneinfo import ZoneInfo
 
-import tzlocal
 from cyclopts import Group, Parameter, validators
 
 from smallhours.cli import output
@@ -26,19 +23,6 @@ _COMMON = Group("Common options", sort_key=1)
 def environment() -> dict[str, str]:
     """The environment, with the local stack filling in the addresses, the key and the user."""
     return {**os.environ, **Home.find().client_settings()}
-
-
-def time_zone() -> str:
-    """The terminal's IANA zone."""
-    chosen = os.environ.get("TZ", "").removeprefix(":").removeprefix("/etc/localtime")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            name = chosen.rpartition("zoneinfo/")[2] or tzlocal.get_localzone_name()
-            return ZoneInfo(name or "UTC").key
-    except (LookupError, ValueError, OSError):
-        raise Mistake(
-            "This terminal's time zone has no IANA name. Set TZ to one, such as Europe/Berlin."
-        ) from None
 
 
 def confirm(question: str, already: bool) -> None:
