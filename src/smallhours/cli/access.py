@@ -7,7 +7,6 @@ from cyclopts import App
 
 from smallhours.cli import lookup, output, session, values
 from smallhours.cli.session import LIST, PLAIN, ListOptions, Options
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.grants.v1.keys_pb2 import Key
 from smallhours.type.v1.access_pb2 import ROLE_ADMIN, Role
@@ -47,7 +46,7 @@ def create(
         role=values.member(Role, role),
         purchased_credits_only=purchased_only,
         expire_time=values.option(
-            "--expires", values.last_moment, expires, expires and terminal_zone()
+            "--expires", values.last_moment, expires, expires and session.time_zone()
         ),
     )
     with options.connect() as client:

@@ -13,10 +13,9 @@ from cyclopts import Parameter
 from google.protobuf.message import Message
 
 from smallhours import booking, errors
-from smallhours.cli import agents, lookup, output, package
+from smallhours.cli import agents, lookup, output, package, session
 from smallhours.cli.package import Entry, Package
 from smallhours.cli.session import PLAIN, Options
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.runner.v1.agents_pb2 import EFFECT_WRITE, EXECUTOR_CLIENT, Agent, Tool
 from smallhours.scheduler.v1.schedule_pb2 import Schedule
@@ -64,7 +63,7 @@ def apply(
             return {(each.set_name, each.name): each.time_zone for each in stored}
 
         # A schedule keeps its zone, so that applying from another machine moves no clock.
-        wanted = package.read(file, lambda *key: zones().get(key) or terminal_zone())
+        wanted = package.read(file, lambda *key: zones().get(key) or session.time_zone())
         _resolve_channels(client, file, wanted)
         changes = [_plan_agent(client, file, entry) for entry in wanted.agents]
         altered = [change for change in changes if change.kind != "unchanged"]

@@ -10,10 +10,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from smallhours import errors
-from smallhours.cli import channels, lookup, output, transcript
+from smallhours.cli import channels, lookup, output, session, transcript
 from smallhours.cli.exits import INTERRUPTED, REFUSED
 from smallhours.cli.session import PLAIN, Options
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.runner.v1 import runs_pb2
 from smallhours.runner.v1.runs_pb2 import PendingCall, Run
@@ -46,7 +45,7 @@ def chat(
         Let the agent write and book without asking.
     """
     with options.connect() as client:
-        zone, channel_id = terminal_zone(), lookup.channel(client, channel)
+        zone, channel_id = session.time_zone(), lookup.channel(client, channel)
         mode = runs_pb2.APPROVAL_MODE_AUTO if yes else runs_pb2.APPROVAL_MODE_MANUAL
 
         def turn(prompt: str) -> int:

@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from smallhours.cli import lookup, output, values
+from smallhours.cli import lookup, output, session, values
 from smallhours.cli.output import dollars
 from smallhours.cli.session import LIST, PLAIN, WIDE_LIST, ListOptions, Options, WideListOptions
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.runner.v1.credits_pb2 import (
     ENTRY_KIND_CREDIT,
@@ -151,7 +150,7 @@ def spend(
             filter=_filter(client, schedule, since),
             group_by=values.member(GroupBy, "label" if by_label else by),
             label_key=by_label,
-            time_zone=terminal_zone(),
+            time_zone=session.time_zone(),
         )
         found = options.take(pages)
     columns: dict[str, Any] = {
@@ -205,7 +204,7 @@ def set_price(
 def _filter(client: Client, schedule: str, since: str) -> LedgerFilter:
     return LedgerFilter(
         schedule_id=schedule and lookup.schedule(client, schedule),
-        start_time=values.option("--since", values.moment, since, since and terminal_zone()),
+        start_time=values.option("--since", values.moment, since, since and session.time_zone()),
     )
 
 

@@ -10,7 +10,6 @@ from smallhours import errors
 from smallhours.cli import output, session
 from smallhours.cli.exits import REFUSED, Mistake
 from smallhours.cli.session import PLAIN, Options
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.client.connection import ADDRESSES, is_loopback
 from smallhours.runner.v1.feed_pb2 import DELIVERY_STATE_FAILED
@@ -38,7 +37,7 @@ def doctor(*, options: Options = PLAIN) -> int:
             if not any(finding.mend for finding in findings):
                 for check in (_key, _sweep, _schedules, _deliveries):
                     findings += check(client)
-        findings.append(Finding(f"This terminal's time zone is {terminal_zone()}."))
+        findings.append(Finding(f"This terminal's time zone is {session.time_zone()}."))
     except errors.Unauthenticated as error:
         mend = "Unset SMALLHOURS_API_KEY to use the local stack's key, or set it to a live one."
         findings.append(Finding(f"The key is refused: {error}", mend))

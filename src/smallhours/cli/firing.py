@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from smallhours.cli import output, values
+from smallhours.cli import output, session, values
 from smallhours.cli.session import PLAIN, Options
-from smallhours.cli.zone import terminal_zone
 from smallhours.scheduler.v1.scheduler_pb2 import Hold
 from smallhours.type.v1.cause_pb2 import Cause
 
@@ -60,7 +59,7 @@ def resume(
     dry_run
         Only count them.
     """
-    start = values.option("--since", values.moment, since, since and terminal_zone())
+    start = values.option("--since", values.moment, since, since and session.time_zone())
     with options.connect() as client:
         reply = client.resume_schedules(
             cause=values.member(Cause, cause), agent_id=agent, since_time=start, dry_run=dry_run

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 from google.protobuf.field_mask_pb2 import FieldMask
 
-from smallhours.cli import lookup, output, transcript, values
+from smallhours.cli import lookup, output, session, transcript, values
 from smallhours.cli.exits import Mistake
 from smallhours.cli.session import PLAIN, WIDE_LIST, Count, Options, WideListOptions
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.runner.v1.feed_pb2 import DELIVERY_STATE_FAILED
 from smallhours.scheduler.v1.schedule_pb2 import Firing, Schedule, ScheduleState
@@ -120,7 +119,7 @@ def create(
         Check it and show it, but book nothing.
     """
     with options.connect() as client:
-        zone = fields.time_zone or terminal_zone()
+        zone = fields.time_zone or session.time_zone()
         given = fields.given(client, zone)
         given["time_zone"] = zone
         schedule = Schedule(prompt=prompt, when=when, agent_id=agent, **given)
@@ -213,7 +212,7 @@ def preview(
         How many times, up to 100.
     """
     with options.connect() as client:
-        zone = time_zone or terminal_zone()
+        zone = time_zone or session.time_zone()
         reply = client.preview_schedule(when=when, time_zone=zone, count=count)
     local = [time.ToDatetime(values.zone(reply.time_zone)) for time in reply.times]
     lines = [reply.description, *(f"  {time:%a %Y-%m-%d %H:%M:%S %Z}" for time in local)]

@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Group, Parameter, validators
 
-from smallhours.cli import output
+from smallhours.cli import output, zone
 from smallhours.cli.exits import REFUSED, Mistake
 from smallhours.client import Client
 from smallhours.stack.home import Home
@@ -18,6 +18,7 @@ from smallhours.stack.home import Home
 T = TypeVar("T")
 Count = Annotated[int, Parameter(show_default=True, validator=validators.Number(gte=0, lte=10**9))]
 _COMMON = Group("Common options", sort_key=1)
+time_zone = zone.terminal_zone
 
 
 def environment() -> dict[str, str]:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from google.protobuf.field_mask_pb2 import FieldMask
 
-from smallhours.cli import files, output, transcript
+from smallhours.cli import files, output, session, transcript
 from smallhours.cli.exits import Mistake
 from smallhours.cli.session import PLAIN, Options
-from smallhours.cli.zone import terminal_zone
 from smallhours.client import Client
 from smallhours.scheduler.v1.schedule_pb2 import SCHEDULE_STATE_ACTIVE, Schedule
 
@@ -90,7 +89,7 @@ def _create(client: Client, source: str, given: dict[str, str], content: bytes) 
         agent_id=AGENT,
         when=given["when"],
         prompt=given.get("prompt", DEFAULT_PROMPT),
-        time_zone=given.get("time_zone") or terminal_zone(),
+        time_zone=given.get("time_zone") or session.time_zone(),
         labels={LABEL: source},
     )
     # Checked first, so that a mistake leaves no channel behind.
