@@ -46,12 +46,13 @@ async def build(service: Service) -> None:
     runtime = await _runtime(service)
     agent_upkeep.start(service, runtime)
     authority = Authority(runtime)
-    admission = _start_runs(service, runtime, authority)
+    worker = Worker(service, runtime, authority)
+    admission = _start_runs(service, worker, authority)
     start_feed(service, runtime)
     if (age := settings.MESSAGE_RETENTION(env)) is not None:
         service.repeat("message retention", MessageRetention(db, age).step, 6 * 3600)
     apis = {
-        runs_pb2: RunHandlers(runtime),
+        runs_pb2: RunHandlers(runtime, worker.precedence),
         handoff_pb2: HandoffHandlers(runtime, admission, functools.partial(erase.forget, db)),
         agents_pb2: AgentHandlers(runtime),
         channels_pb2: ChannelHandlers(runtime, authority.may_write_files),
@@ -87,8 +88,7 @@ async def _runtime(service: Service) -> Runtime:
     )
 
 
-def _start_runs(service: Service, runtime: Runtime, authority: Authority) -> Admission:
-    worker = Worker(service, runtime, authority)
+def _start_runs(service: Service, worker: Worker, authority: Authority) -> Admission:
     dispatcher, rescuer = Dispatcher(worker), Rescuer(worker)
     dispatch = service.repeat("dispatch", dispatcher.step, 1, topic=queue.QUEUE)
     worker.on_release = lambda: dispatch.wake() if dispatcher.backlog else None

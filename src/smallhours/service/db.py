@@ -69,6 +69,7 @@ class Database:
             command_timeout=_WAIT,
             statement_cache_size=0 if self._pooler else 500,
             max_cached_statement_lifetime=0,
+            init=_learn_array_types,
             reset=_keep_session,
             server_settings={"application_name": f"smallhours-{schema}"}
             | ({} if self._pooler else _SESSION),
@@ -148,6 +149,12 @@ async def pause(woken: asyncio.Event, seconds: float) -> None:
     finally:
         timer.cancel()
     woken.clear()
+
+
+async def _learn_array_types(conn: "asyncpg.Connection[Row]") -> None:
+    """asyncpg looks each up on first use, for 3 ms. Better now than in the first batch."""
+    kinds = ("bool", "bytea", "int2", "int4", "int8", "jsonb", "tid", "timestamptz", "uuid")
+    await conn.fetch("SELECT " + ", ".join(f"NULL::{kind}[]" for kind in kinds))
 
 
 async def _keep_session(_connection: object) -> None:

@@ -132,7 +132,7 @@ class Service:
 
     async def _open_connections(self) -> None:
         """A few up front, so that the first burst does not wait for logins."""
-        queries = [self.db.pool.execute("SELECT") for _ in range(3)]
+        queries = [self.db.pool.execute("SELECT") for _ in range(5)]
         await asyncio.gather(*queries, return_exceptions=True)
 
     async def _check_health(self) -> None:

@@ -35,6 +35,8 @@ class Admission:
     def __init__(self, worker: Worker, authority: Authority, rescuer: Rescuer) -> None:
         self._worker, self._authority, self._rescuer = worker, authority, rescuer
         self._runtime, self._db = worker.runtime, worker.runtime.db
+        # Rounds take turns in the database anyway. Waiting here keeps the queue's turn near.
+        self._one_at_a_time = asyncio.Lock()
 
     async def admit(self, handoffs: Sequence[Handoff]) -> list[int]:
         """Gives the positions of the handoffs whose grant is not one of ours."""
@@ -49,6 +51,7 @@ class Admission:
         verified: grants_pb2.VerifyGrantsResponse,
         checked_at: float,
     ) -> list[int]:
+        await self._worker.precedence.give_way(len(handoffs))
         batch = list(map(jobs.from_handoff, handoffs, verified.claims))
         async with self._db.pool.acquire() as conn:
             agents = await registry.resolve(self._runtime, conn, {job.agent_id for job in batch})
@@ -84,6 +87,11 @@ class Admission:
 
     async def _add(self, entries: list[_Entry], checked_at: float) -> list[_Entry]:
         """Gives those that exist already, or whose schedule has a live run."""
+        async with self._one_at_a_time:
+            await self._worker.precedence.give_way(len(entries))
+            return await self._insert(entries, checked_at)
+
+    async def _insert(self, entries: list[_Entry], checked_at: float) -> list[_Entry]:
         worker, cipher = self._worker, self._runtime.cipher
         lease, parent = worker.new_lease(), telemetry.traceparent()
         turns, committed = [], False

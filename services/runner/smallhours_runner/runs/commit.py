@@ -1,4 +1,4 @@
-"""Stores what turns produce: their events as they go, and each result in one transaction.
+"""Commits the results of turns, a batch to a transaction.
 
 A result's message, files, memory and outcome commit together, under its lease. If this replica
 dies first, none of it exists and the run is rescued as interrupted. If a commit's answer is lost,
@@ -16,6 +16,7 @@ from smallhours import errors
 from smallhours.runner.v1 import channels_pb2, runs_pb2
 from smallhours.service import telemetry
 from smallhours.service.db import Connection
+from smallhours.service.lifecycle import Service
 from smallhours.service.loops import is_outage
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
 from smallhours_runner import journal, settings
@@ -23,7 +24,7 @@ from smallhours_runner.channels import directory, files, members, memory, messag
 from smallhours_runner.credits import holds
 from smallhours_runner.runs import endings, leases, queue
 from smallhours_runner.runs.live import LiveTurn
-from smallhours_runner.runtime import Runtime
+from smallhours_runner.runs.precedence import Precedence
 from smallhours_runner.turn import Result, failure
 
 BATCH = 1000
@@ -46,36 +47,30 @@ class _Refused(Exception):
 
 
 class Committer:
-    def __init__(self, runtime: Runtime, release: Callable[[Sequence[LiveTurn]], None]) -> None:
-        self._db = runtime.db
-        self._release = release
-        self._approval_timeout = settings.APPROVAL_TIMEOUT(runtime.env)
-        self.talking: set[LiveTurn] = set()
-        self.finished: list[LiveTurn] = []
+    def __init__(
+        self,
+        service: Service,
+        precedence: Precedence,
+        release: Callable[[Sequence[LiveTurn]], None],
+    ) -> None:
+        self._db = service.db
+        self._precedence, self._release = precedence, release
+        self._approval_timeout = settings.APPROVAL_TIMEOUT(service.env)
+        self._finished: list[LiveTurn] = []
+        self._loop = service.repeat("commit", self._step, 60, while_draining=True)
 
-    async def step(self) -> float | None:
-        if talking := [turn for turn in self.talking if not turn.result]:
-            self.talking.clear()
-            try:
-                await self._store_events(talking)
-            except BaseException:
-                self.talking.update(talking)
-                raise
-        if batch := self.finished[:BATCH]:
+    def add(self, turn: LiveTurn) -> None:
+        if not self._finished:
+            self._loop.wake()
+        self._finished.append(turn)
+
+    async def _step(self) -> float | None:
+        if batch := self._finished[:BATCH]:
+            await self._precedence.give_way(len(batch))
             await self._commit([(turn, turn.result) for turn in batch if turn.result])
-            del self.finished[: len(batch)]
-            self.talking.difference_update(batch)
+            del self._finished[: len(batch)]
             self._release(batch)
-        return 0 if self.finished else None
-
-    async def _store_events(self, turns: list[LiveTurn]) -> None:
-        # Sealed before any wait: a turn that parks meanwhile keeps that event for its own commit.
-        chunks = [(turn, chunk) for turn in turns for chunk in turn.seal_chunks()]
-        async with self._db.transaction() as conn:
-            await leases.store_chunks(conn, chunks)
-            await self._db.notify(conn, queue.RUN, [turn.job.id for turn in turns])
-        for turn in turns:
-            turn.chunks.clear()
+        return 0 if self._finished else None
 
     async def _commit(self, batch: list[Finished]) -> None:
         while batch := [(turn, result) for turn, result in batch if result is not leases.LOST]:

@@ -56,6 +56,9 @@ EMPTY_REPLY = failure("EMPTY_REPLY", "The agent ended without saying anything.",
 FAULT = failure(
     "INTERNAL", "It met a fault in Smallhours. The runner's log has the details.", CAUSE_PLATFORM
 )
+OUTAGE = failure(
+    "PLATFORM_UNAVAILABLE", "The database or another service went away mid-run.", CAUSE_PLATFORM
+)
 UNREADABLE_HANDOFF = failure(
     "KEY_MISSING",
     "It was queued under a key that is no longer in SMALLHOURS_CONNECTOR_KEYS.",

@@ -84,12 +84,13 @@ async def objections(conn: Executor, batch: Sequence[Held]) -> list[Result | Non
 
 async def store_chunks(conn: Connection, chunks: Sequence[tuple[Held, Chunk]]) -> None:
     """Safe to repeat: a chunk keeps its numbers, and is stored once."""
+    in_lock_order = sorted((held.job.id, held.lease_id, *chunk) for held, chunk in chunks)
     await conn.executemany(
         """WITH run AS (
                UPDATE runner.runs SET last_sequence = $3
                WHERE id = $1 AND lease + 0 = $2 AND last_sequence < $3 RETURNING id)
            INSERT INTO runner.events SELECT id, $3, $4 FROM run""",
-        [(held.job.id, held.lease_id, *chunk) for held, chunk in chunks],
+        in_lock_order,
     )
 
 

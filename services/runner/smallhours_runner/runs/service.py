@@ -16,6 +16,7 @@ from smallhours.type.v1.access_pb2 import Principal
 from smallhours_runner.agents import registry
 from smallhours_runner.channels import members, messages
 from smallhours_runner.runs import endings, queue, records, stream
+from smallhours_runner.runs.precedence import Precedence
 from smallhours_runner.runtime import Runtime
 from smallhours_runner.turn import Job
 
@@ -24,11 +25,12 @@ _CANCEL_WAIT = 3.0
 
 
 class RunHandlers:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._db = runtime, runtime.db
+    def __init__(self, runtime: Runtime, precedence: Precedence) -> None:
+        self._runtime, self._db, self._precedence = runtime, runtime.db, precedence
 
     async def StartRun(self, request: pb.StartRunRequest, caller: Principal) -> pb.StartRunResponse:
         callers.require_enabled(caller)
+        self._precedence.claim()
         labels = checks.labels("labels", request.labels)
         job = Job(
             id=ids.new_id(),

@@ -17,12 +17,15 @@ from smallhours.runner.v1 import runs_pb2
 from smallhours.service import telemetry
 from smallhours.service.batcher import Batcher
 from smallhours.service.lifecycle import Service
+from smallhours.service.loops import is_outage
 from smallhours_runner import settings
 from smallhours_runner.credits import ledger
 from smallhours_runner.runs import endings, leases, queue
 from smallhours_runner.runs.authority import Authority, patiently
 from smallhours_runner.runs.commit import Committer
+from smallhours_runner.runs.events import EventWriter
 from smallhours_runner.runs.live import LiveTurn
+from smallhours_runner.runs.precedence import Precedence
 from smallhours_runner.runs.slots import Caps
 from smallhours_runner.runtime import Runtime
 from smallhours_runner.tools.values import storable
@@ -49,15 +52,15 @@ class Worker:
         self._authority = authority
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopped_at: dict[LiveTurn, float] = {}
-        self._committer = Committer(runtime, self._release)
+        self.precedence = Precedence()
+        self._committer = Committer(service, self.precedence, self._release)
+        self._events = EventWriter(service)
         self._row_objection = Batcher[LiveTurn, Result | None](
             lambda turns: leases.objections(runtime.db.pool, turns)
         )
         self._grant_objection = Batcher[LiveTurn, Result | None](authority.grant_objections)
         self._spent = Batcher(self._spent_this_period)
         beat = min(2.0, self.lease_length.total_seconds() / 5)
-        self._commits = service.repeat("commit", self._committer.step, 60, while_draining=True)
-        self._events_due = False
         service.repeat("leases", self._renew, beat, topic=queue.CANCEL, while_draining=True)
         service.repeat("grants", self._recheck_grants, 2, while_draining=True)
         service.repeat("time limits", self._enforce_time_limits, 0.5, while_draining=True)
@@ -79,20 +82,12 @@ class Worker:
         self._tasks.update([create_task(self._work(turn, vetted)) for turn in turns])
 
     def has_events(self, turn: LiveTurn) -> None:
-        self._committer.talking.add(turn)
-        if not self._events_due:
-            # A short wait lets many tokens, from many runs, share one commit.
-            self._events_due = True
-            asyncio.get_running_loop().call_later(0.015, self._store_events)
+        self._events.add(turn)
 
     async def objection(self, turn: LiveTurn) -> Result | None:
         # The lease comes last: grants may be slow, and it must hold when the tool starts.
         refused = await self._grant_objection(turn) if turn.job.grant else None
         return await self._row_objection(turn) or refused
-
-    def _store_events(self) -> None:
-        self._events_due = False
-        self._commits.wake()
 
     async def _work(self, turn: LiveTurn, vetted: bool) -> None:
         job = turn.job
@@ -112,7 +107,7 @@ class Worker:
         except Exception as error:
             if not turn.stopped:
                 log.error("agent failed", exc_info=error)
-            result = endings.FAULT
+            result = endings.OUTAGE if is_outage(error) else endings.FAULT
         result = turn.stopped or result
         if result.detail and (detail := storable(result.detail)[:1000]) != result.detail:
             result = result._replace(detail=detail)
@@ -120,8 +115,7 @@ class Worker:
             turn.emit(runs_pb2.RunEvent(parked=runs_pb2.RunParked(calls=result.pending)))
         turn.task, turn.result = None, result
         self._tasks.discard(task)
-        self._committer.finished.append(turn)
-        self._commits.wake()
+        self._committer.add(turn)
 
     async def _vet(self, turn: LiveTurn) -> None:
         start_by = turn.job.start_by_micros
