@@ -139,7 +139,9 @@ async def test_a_file_is_never_served_as_a_page(api, visitor):
     assert "not text" in (await visitor.get(f"{run}?path=a.png")).text
 
 
-async def test_a_long_transcript_comes_in_pages(model, api, visitor, monkeypatch):
+async def test_a_long_transcript_comes_in_pages_until_it_expires(
+    model, cluster, api, visitor, monkeypatch
+):
     monkeypatch.setattr(runs, "EVENTS_A_PAGE", 4)
     writes = [call("write_file", path=f"{n}.md", content="x") for n in range(3)]
     model.script(*writes, call("cancel_schedule", id="x"), Reply("Done."))
@@ -152,6 +154,11 @@ async def test_a_long_transcript_comes_in_pages(model, api, visitor, monkeypatch
     headings = [text for seen in pages for text in seen.texts("details h4")]
     assert (len(pages), headings) == (3, ["Arguments", "Result"] * 4)
     assert "cancel_schedule" in pages[0].texts(".banner.warn")[0]
+
+    await cluster.sql.execute("DELETE FROM runner.events")
+    seen = await visitor.get(f"/runs/{firing.id}")
+    assert "past their retention" in seen.text
+    assert seen.texts("h1 .badge") == pages[0].texts("h1 .badge")
 
 
 async def test_granting_tools_keeps_the_rest_and_another_admins_change(cluster, api, visitor):

@@ -39,12 +39,17 @@ def test_markdown_makes_only_harmless_elements(text):
         "[kept](/sign-out)",
         f"{'- ' * 30}deep\n\nkept",
         f"{'> ' * 30}kept",
+        "|a" * 300 + "|\n" + "|-" * 300 + "|" + "\nkept" * 200,
         f"{'<b> ' * markdown.MOST_CHARACTERS}kept",
     ],
     ids=lambda text: text[:12],
 )
 def test_markdown_loses_no_text(text):
     assert LexborHTMLParser(markdown.render(text)).body.text().strip() == text
+
+
+def test_a_command_in_a_warning_is_code_and_the_rest_is_text():
+    assert markdown.with_code("<b> `<i>` `") == "&lt;b&gt; <code>&lt;i&gt;</code> `"
 
 
 def test_a_link_names_the_host_that_it_really_leads_to():

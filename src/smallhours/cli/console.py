@@ -16,9 +16,9 @@ def console(
     Parameters
     ----------
     port
-        The port to listen on. 0 takes a free one.
+        The port to listen on. 0 takes a free one. Default: 7450.
     host
-        The address to listen on. Any but loopback needs --url.
+        The address to listen on. Any but loopback needs --url. Default: 127.0.0.1.
     url
         The address at which your TLS proxy serves the page, such as https://routines.example.com.
     """

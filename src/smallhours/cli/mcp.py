@@ -16,7 +16,6 @@ def mcp(*, agent: str, channel: str | None = None, user: str | None = None) -> N
         The user to act for. Default: SMALLHOURS_USER, or the local stack's.
     """
     import asyncio
-    import zoneinfo
 
     from smallhours import mcp_server
     from smallhours.cli import session
@@ -24,7 +23,5 @@ def mcp(*, agent: str, channel: str | None = None, user: str | None = None) -> N
 
     if not agent.strip():
         raise Mistake("--agent needs an agent's id. `smallhours agents list` shows them.")
-    # The tzdata package's rules, which the scheduler goes by. The system's may be older.
-    zoneinfo.reset_tzpath([])
     env = session.environment() | ({USER.name: user} if user else {})
     asyncio.run(mcp_server.serve(env, agent.strip(), channel or "", session.time_zone()))

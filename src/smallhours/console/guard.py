@@ -1,12 +1,12 @@
 """What stands between other sites and this one: the Host and Origin checks, and the headers."""
 
-import ipaddress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from smallhours import settings
+from smallhours.client import connection
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -48,7 +48,7 @@ class Place:
             return False
         if self.origin:
             return given.hostname == urlsplit(self.origin).hostname
-        return is_loopback(given.hostname or "")
+        return _is_loopback(given.hostname or "")
 
     def is_own_form(self, request: web.Request) -> bool:
         """Another port of the same host is the same site to a cookie, but not the same origin."""
@@ -62,7 +62,7 @@ class Place:
 def place(host: str, url: str, env: settings.Env) -> Place:
     """Refuses a setup in which keys would cross a network in the clear."""
     if not url:
-        if not is_loopback(host):
+        if not _is_loopback(host):
             raise settings.SettingError(
                 f"To listen on {host or 'every address'}, give --url: the https:// address at "
                 "which your TLS proxy serves the page."
@@ -80,7 +80,7 @@ def place(host: str, url: str, env: settings.Env) -> Place:
             "--url must be a scheme and a host with no path, such as https://routines.example.com."
         ) from None
     if parts.scheme == "http" and not (
-        is_loopback(parts.hostname) or settings.ALLOW_PLAINTEXT(env)
+        _is_loopback(parts.hostname) or settings.ALLOW_PLAINTEXT(env)
     ):
         raise settings.SettingError(
             "--url must begin with https://, since people send their keys to it. "
@@ -91,11 +91,8 @@ def place(host: str, url: str, env: settings.Env) -> Place:
     return Place(f"{parts.scheme}://{netloc}")
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+def _is_loopback(host: str) -> bool:
+    return connection.is_loopback(f"[{host}]:0")
 
 
 async def add_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -1,5 +1,6 @@
 """Markdown that nobody vouches for: its text stays text, and nothing loads from outside."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,19 +14,42 @@ MOST_CHARACTERS = 200_000
 _DEEPEST = 20
 
 
+class _TooElaborate(Exception):
+    pass
+
+
+class _Blocks(list[Token]):
+    """Stops the parser before it drops what follows its deepest level, or pads out short table
+    rows into far more cells than the text has characters."""
+
+    def __init__(self, text: str) -> None:
+        self._most = 100 + 2 * len(text)
+
+    def append(self, token: Token) -> None:
+        if token.level >= _DEEPEST - 1 or len(self) >= self._most:
+            raise _TooElaborate
+        super().append(token)
+
+
 def render(text: str) -> Markup:
-    if len(text) <= MOST_CHARACTERS:
+    if len(text) > MOST_CHARACTERS:
+        return plain(text)
+    try:
         tokens = _parser.parse(text)
-        # The parser drops whatever follows its deepest level.
-        if all(token.level < _DEEPEST - 1 for token in tokens):
-            for token in tokens:
-                _restyle(token)
-            return Markup(_parser.renderer.render(tokens, _parser.options, {}))
-    return plain(text)
+    except _TooElaborate:
+        return plain(text)
+    for token in tokens:
+        _restyle(token)
+    return Markup(_parser.renderer.render(tokens, _parser.options, {}))
 
 
 def plain(text: str) -> Markup:
     return Markup('<pre class="plain">{}</pre>').format(text)
+
+
+def with_code(text: str) -> Markup:
+    """For the services' own sentences, which put commands between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _restyle(token: Token) -> None:
@@ -75,6 +99,7 @@ class _Parser(MarkdownIt):
 _parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": _DEEPEST})
 # A reference definition is a line that would vanish.
 _parser.disable(["image", "reference"])
+_parser.core.ruler.before("block", "limit", lambda s: setattr(s, "tokens", _Blocks(s.src)))
 _parser.add_render_rule("link_close", _link_close)
 _parser.add_render_rule("table_open", lambda *_: '<div class="scroll" tabindex="0"><table>\n')
 _parser.add_render_rule("table_close", lambda *_: "</table></div>\n")

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from pathlib import PurePosixPath
+from typing import Literal
 from urllib.parse import quote
 
 from aiohttp import web
@@ -12,6 +13,8 @@ from smallhours.client import Client
 from smallhours.console import transcript
 from smallhours.console.visit import Visit
 from smallhours.runner.v1.runs_pb2 import Run, RunEvent
+
+Rest = Literal["none", "stored", "expired"]
 
 EVENTS_A_PAGE = 2000
 BYTES_A_PAGE = 500_000
@@ -26,7 +29,7 @@ async def one(visit: Visit) -> web.Response:
     with visit.console.connect() as connection:
         client = connection.with_key(visit.session.key, visit.client.user)
         run = (await visit.call(client.get_run, id=visit.request.match_info["id"])).run
-        (events, cut), routine = await asyncio.gather(
+        (events, rest), routine = await asyncio.gather(
             _events(visit, client, run, after), visit.call_if_up(_schedule_name, visit.client, run)
         )
     steps = transcript.fold(events)
@@ -38,7 +41,8 @@ async def one(visit: Visit) -> web.Response:
         run=run,
         routine=routine,
         steps=steps,
-        more=events[-1].sequence if cut and events else 0,
+        more=events[-1].sequence if rest == "stored" else 0,
+        expired=rest == "expired",
     )
 
 
@@ -77,24 +81,26 @@ def _schedule_name(client: Client, run: Run) -> str:
 
 async def _events(
     visit: Visit, client: Client, run: Run, after: int
-) -> tuple[list[RunEvent], bool]:
-    """One page of events, and whether more are stored."""
+) -> tuple[list[RunEvent], Rest]:
+    """One page of events, and what became of the rest."""
     events: list[RunEvent] = []
 
-    def read() -> bool:
+    def read() -> Rest:
         size = 0
         for event in client.watch_run(id=run.id, after_sequence=after):
             if len(events) >= EVENTS_A_PAGE or size >= BYTES_A_PAGE:
-                return not event.HasField("ended")
+                return "none" if event.HasField("ended") else "stored"
             events.append(event)
             size += event.ByteSize()
-        return False
+        return "none"
 
     ended = run.HasField("end_time")
     try:
-        cut = await asyncio.wait_for(visit.call(read), ENDED_SECONDS if ended else LIVE_SECONDS)
+        rest = await asyncio.wait_for(visit.call(read), ENDED_SECONDS if ended else LIVE_SECONDS)
     except TimeoutError:
         if ended:
             raise errors.DeadlineExceeded("NO_EVENTS", "No transcript.", service="runner") from None
-        cut = False
-    return list(events), cut
+        rest = "none"
+    except errors.OutOfRange:
+        rest = "expired"
+    return list(events), rest

@@ -148,4 +148,5 @@ _templates = jinja2.Environment(
 )
 _templates.globals |= {"link": link, "static": _static, "words": words}
 _templates.filters |= {"markdown": markdown.render, "plain": markdown.plain}
+_templates.filters |= {"with_code": markdown.with_code}
 _templates.filters |= {"money": words.money, "status": words.status}
