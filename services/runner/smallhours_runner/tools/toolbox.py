@@ -22,6 +22,10 @@ from smallhours_runner.turn import Answer, Result, Stop, Turn, failure
 MAX_ARGUMENTS = 1_000_000
 # Room for a client tool's whole result. Built-in tools and connectors cut theirs shorter.
 _MAX_RESULT = 100_000
+_UNREADABLE = (
+    f"The arguments are not one valid JSON object of at most {MAX_ARGUMENTS:,} characters."
+    " If your output limit cut them short, send less at a time."
+)
 
 
 class Call(NamedTuple):
@@ -68,8 +72,7 @@ class Toolbox:
         if isinstance(entry, Outcome):
             return entry
         if arguments is None:
-            problem = f"Send the arguments as one JSON object, under {MAX_ARGUMENTS:,} characters."
-            return self._failed(call, ToolError(problem))
+            return self._failed(call, ToolError(_UNREADABLE))
         if not self._parks(entry):
             return await self._run(call, entry, arguments, None)
         pending = runs_pb2.PendingCall(call_id=call.id, tool=call.tool, arguments=shown)
