@@ -1,4 +1,4 @@
-"""Scores Competitor Watch on a folder of labelled page pairs: `python -m benchmarks.watch_score DIR`.
+"""Scores Competitor Watch on labelled pairs of pages: `python -m benchmarks.watch_score DIR`.
 
 DIR holds index.json, a list of {name, label, must_mention}, and NAME/before.html and after.html.
 A label is `noise`, `change` or `unreadable`. Each pair is served on loopback, before on one run and

@@ -133,7 +133,7 @@ async def test_the_model_only_remarks_on_evidence_and_only_when_there_is_news(
     assert "`$10 a month` → `$12 a month`\n  Model: `Dearer, see ![x](http://x.test).`" in message
     assert "acquired" not in message + await booking.file()
     [request] = model.requests
-    assert "Undercut them" in str(request) and not request.get("tools")
+    assert "Undercut them" in str(request.body) and not request.tools
     assert (await api.GetBalance()).purchased_micros < 1_000_000
 
 

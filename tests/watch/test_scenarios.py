@@ -118,6 +118,13 @@ async def test_a_page_that_loses_its_text_is_unreadable_but_a_farewell_is_news(w
     assert farewell in (await watch.run(f"<h1>Terms</h1><p>{farewell}</p>")).report
 
 
+async def test_an_error_inside_a_large_layout_is_not_a_change(watch):
+    menu = "".join(f"<div>Product number {n}</div>" for n in range(80))
+    await watch.run(menu + ARTICLE * 5)
+    error = "<p>Something went wrong. Please reload this page, or try again in a few minutes.</p>"
+    assert "error page" in (await watch.run(menu + error)).message
+
+
 @pytest.mark.parametrize(("to", "cause"), [("/", "the home page"), ("/login", "a login")])
 async def test_a_redirect_away_is_said_and_not_compared(watch, site, to, cause):
     await watch.run(A)
@@ -156,11 +163,13 @@ async def test_the_same_text_in_another_charset_is_silent(watch):
         assert "No changes on 1 page" in (await watch.run(reply)).report
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "layout",
     [
         "<p>Pro is {price} a month. {quote}</p>",
+        "<p>{quote} {price}</p>",
+        "<p>Pro is {price}. One says: {quote}</p><p>{other}</p>",
         "<p>Pro is {price} a month. Your lucky word is w{token}x.</p>",
         "<p>Pro is {price} a month.</p><div><p>{quote}</p><h4>Buyer {number}</h4></div>",
     ],
@@ -170,7 +179,8 @@ async def test_rotation_is_said_once_and_hides_no_change(watch, layout, seed):
 
     def body(request):
         number, token = chance.randrange(5), chance.randrange(10**5)
-        return layout.format(price=price, quote=QUOTES[number], number=number, token=token)
+        quote, other = QUOTES[number], chance.choice(QUOTES)
+        return layout.format(price=price, quote=quote, other=other, number=number, token=token)
 
     assert "changes on every fetch" in (await watch.run(body)).message
     for week in range(1, 13):

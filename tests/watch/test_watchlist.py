@@ -59,6 +59,10 @@ def test_a_stray_quote_swallows_no_row_but_a_brief_may_span_lines():
     assert [row.brief for row in rows] == ["Prices, limits", ""]
 
 
+def test_a_label_in_the_middle_of_a_plain_list_is_not_its_header():
+    assert len(parse(b"https://a.test\nLinks\nhttps://b.test").rows) == 2
+
+
 def test_a_fault_keeps_its_identity_when_rows_move():
     assert parse(b"url,name\n,X\n").faults.keys() == parse(b"url,name\na.test\n,X\n").faults.keys()
 

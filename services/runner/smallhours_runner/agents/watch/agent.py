@@ -96,7 +96,9 @@ async def _ask_model(turn: Turn, findings: Findings, seconds: float) -> tuple[li
     items = await asyncio.to_thread(lambda: findings.items)
     try:
         async with asyncio.timeout(seconds):
-            answer = await oneshot.ask(turn, summary.INSTRUCTIONS, summary.question(items))
+            answer = await oneshot.ask(
+                turn, summary.INSTRUCTIONS, summary.question(turn.job.prompt, items)
+            )
     except oneshot.NoAnswer as error:
         return [], f"There is no model summary. {error}"
     except TimeoutError:

@@ -15,6 +15,7 @@ from .page import PRICE, Change, Line, has_price
 _PLAN_HEADING = re.compile(r"\b(?:plans?|pricing|enterprise|tier|limits?|quotas?)\b", re.IGNORECASE)
 _LOOK_AHEAD = 8
 _SIMILAR = 0.4
+_NEARLY_EQUAL = 0.8
 _SUGGESTION_LINES = 30
 
 
@@ -59,7 +60,7 @@ def compare(before: list[Line], after: list[Line]) -> list[Change]:
     old, new = _Version(before, head, len(before) - tail), _Version(after, head, len(after) - tail)
     if not old.left and not new.left:
         return []
-    partners = _match(old, new, lambda _, line: line.text)
+    partners = _match(old, new, _as_written)
     _settle_closing_text(old, new)
     # A line with only its price changed is one edit, wherever it now stands.
     repriced = dict(_pairs(old, new, _without_prices, _prices_differ))
@@ -86,12 +87,16 @@ def compare(before: list[Line], after: list[Line]) -> list[Change]:
     return [change for _, change in sorted(found, key=lambda entry: entry[0])]
 
 
+def _as_written(side: _Version, line: Line) -> str:
+    return side.key(line) if line.zone == "data" else line.text
+
+
 def _without_prices(_: _Version, line: Line) -> object:
-    return line.path[-2:], PRICE.sub("$", line.text)
+    return line.path[-2:], None if line.zone == "data" else PRICE.sub("$", line.text)
 
 
 def _prices_differ(before: Line, after: Line) -> bool:
-    return noise.amounts(before.text) != noise.amounts(after.text) and before.zone != "data"
+    return before.zone == "data" or noise.amounts(before.text) != noise.amounts(after.text)
 
 
 def _common_ends(before: list[Line], after: list[Line]) -> tuple[int, int]:
@@ -169,6 +174,8 @@ def _joined(side: _Version, gap: list[int]) -> str:
 def _align(olds: list[Line], news: list[Line]) -> Iterator[Change]:
     """Pair each old line of a gap with the new line that it most resembles."""
     bags = [set(line.text.lower().split()) for line in news] if olds else []
+    # As many lines came as went: most likely each was edited in place.
+    similar = _NEARLY_EQUAL if len(olds) == len(news) else _SIMILAR
     unpaired: list[Line] = []
     start = 0
     for line in olds:
@@ -176,7 +183,7 @@ def _align(olds: list[Line], news: list[Line]) -> Iterator[Change]:
         nearby = range(start, min(start + _LOOK_AHEAD, len(news)))
         scores = {j: 2 * len(bag & bags[j]) / (len(bag) + len(bags[j])) for j in nearby}
         best = max(scores, key=scores.__getitem__, default=None)
-        if best is None or scores[best] < _SIMILAR or line.zone != news[best].zone:
+        if best is None or scores[best] < similar or line.zone != news[best].zone:
             unpaired.append(line)
             continue
         yield from _in_order(unpaired, news[start:best])

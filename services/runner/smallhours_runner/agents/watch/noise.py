@@ -56,7 +56,7 @@ _GENERATORS = (
     "sphinx|hugo|jekyll|mkdocs|doxygen|pelican|docusaurus|wordpress|drupal|javadoc|doxia|gatsby"
     "|asciidoctor|antora|pkgdown|docutils|alabaster|discourse|mediawiki|phpbb|ghost|jbake"
 )
-_YEARS = r"(?:19|20)\d\d(?: ?[-,] ?(?:(?:19|20)?\d\d|present)){0,9}\b"
+_YEARS = r"(?:19|20)\d\d(?: ?[-,] ?(?:(?:19|20)?\d\d|present)){0,9}(?!\d)"
 
 _RELATIVE = _rule(
     rf"\b(?:{_AGO})\b|\d{{1,3}} ?(?:秒|分钟?|時間|小时|日|天|週間|[かヶ个]月|年)前(?!まで)"
@@ -186,7 +186,7 @@ def amounts(text: str) -> list[str]:
 
 def squash(masked: str) -> str:
     """What is left when letter case, spacing and punctuation are set aside."""
-    return _PUNCTUATION.sub("", masked.casefold().replace("&", "and"))
+    return _PUNCTUATION.sub("", masked.casefold().replace("&", "and").replace(MASK, ""))
 
 
 def words(line: Line) -> list[str]:

@@ -37,9 +37,9 @@ class Part:
         self.text = self.name = text
         self.parts: list[Part] = []
         self.size = 1
-        self.priced = has_price(text)
+        self.priced = len(text) < 2 * _LABEL_LENGTH and has_price(text)
         self.zone: Zone | None = None
-        if rank == NO_HEADING and len(text) < 40 and SUGGESTIONS.fullmatch(text):
+        if rank == NO_HEADING and 12 < len(text) < 40 and SUGGESTIONS.fullmatch(text):
             rank = MINOR_HEADING
         self.rank = rank
         self.title = text if rank != NO_HEADING else ""

@@ -15,7 +15,7 @@ PRICE = re.compile(
     rf"(?:{_SIGN}|\b{_CODE}\.?) ?{_AMOUNT}"
     rf"|(?<!\d){_AMOUNT} ?(?:{_SIGN}|[円元원]|(?:{_CODE}|zł|Kč|[Ee]uros?|dollars?|cents?)\b)"
 )
-_DIGIT = re.compile(r"\d")
+_DIGIT = re.compile("[0-9０-９]")
 
 
 class Line(NamedTuple):

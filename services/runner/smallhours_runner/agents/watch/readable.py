@@ -9,6 +9,7 @@ from .page import Line, Unreadable, has_price
 
 _SHORT = 1_200
 _TINY = 200
+_SENTENCE = 60
 
 _STAND_INS = {
     "a bot wall stands in its place": (
@@ -82,35 +83,43 @@ def read(text: str, content_type: str, selector: str, baseline: list[Line]) -> l
 
 def _check(page: Page, baseline: list[Line]) -> None:
     main = _main_text(page.lines)
-    size = sum(map(len, main))
-    if size < _SHORT:
+    if _size(main) < _SHORT:
         main = [text for text in main if not noise.is_interface(text)]
-        size = sum(map(len, main))
+    known, size = _main_text(baseline), _size(main)
     is_thin = size < _SHORT and not any(map(has_price, main))
-    titles = [line.text for line in page.lines[:1] if line.zone == "title"]
-    # On a long page, only the headline counts, and on a very long one an error is a topic.
-    named = [*(part for title in titles for part in _TITLE_SEPARATOR.split(title)), page.headline]
-    signs = [*named, *main[: 6 if size < 2 * _TINY else 2]] if is_thin else [page.headline]
-    if is_thin or size < 4 * _SHORT:
-        for cause, pattern in _PATTERNS.items():
-            if any(pattern.fullmatch(sign[:300].replace("’", "'")) for sign in signs):
-                raise Unreadable(cause)
-    if not is_thin:
-        return
+    has_collapsed = _size(known) > min(max(_SHORT, 10 * size), max(3 * _SHORT, 5 * size))
+    fresh = list({*main} - {*known}) if has_collapsed else []
+    # On a long page only the headline counts, and on a very long one an error is a topic.
+    signs = [page.headline] if size < 4 * _SHORT else []
+    if is_thin:
+        signs += main[: 6 if size < 2 * _TINY else 2]
+        if page.lines and page.lines[0].zone == "title":
+            signs += _TITLE_SEPARATOR.split(page.lines[0].text)
+    if _size(fresh) < _SHORT:
+        signs += fresh
+    for cause, pattern in _PATTERNS.items():
+        if any(pattern.fullmatch(sign[:300].replace("’", "'")) for sign in signs):
+            raise Unreadable(cause)
+    if is_thin:
+        _check_thin(page, size)
+    if has_collapsed and _size(fresh) < _SENTENCE and not any(map(has_price, fresh)):
+        raise Unreadable("nearly all of its text is missing, as when a page fails to render")
+
+
+def _check_thin(page: Page, size: int) -> None:
     if page.has_password and size < 3 * _TINY:
         raise Unreadable("it asks for a login")
-    asks_for_scripts = any(
+    awaits_scripts = page.has_empty_app or any(
         "javascript" in line.text.lower() and noise.is_interface(line.text) for line in page.lines
     )
-    if (not main and (page.has_scripts or page.has_empty_app or asks_for_scripts)) or (
-        size < _TINY and (page.has_empty_app or asks_for_scripts) and not page.headline
-    ):
+    if (not size and page.has_scripts) or (size < _TINY and awaits_scripts and not page.headline):
         raise Unreadable("it is an empty shell that renders only in a browser, with JavaScript")
-    if not main and not any(has_price(line.text) for line in page.lines):
+    if not size and not any(has_price(line.text) for line in page.lines):
         raise Unreadable("it is empty: there is no text on it")
-    known = _main_text(baseline)
-    if sum(map(len, known)) > max(_SHORT, 10 * size) and sum(map(len, {*main} - {*known})) < 60:
-        raise Unreadable("nearly all of its text is missing, as when a page fails to render")
+
+
+def _size(texts: list[str]) -> int:
+    return sum(map(len, texts))
 
 
 def _main_text(lines: list[Line]) -> list[str]:

@@ -61,7 +61,7 @@ def review(previous: Snapshot, fetches: list[list[Line]]) -> Review:
         )
         notes.append(Note(text))
     in_doubt = bool(changes) or not previous.lines or sieve.has_unconfirmed_spots
-    enough = MOST_FETCHES if snapshot.spots or snapshot.strays else FETCHES
+    enough = MOST_FETCHES if snapshot.spots or snapshot.strays or previous.spots else FETCHES
     return Review(reported, notes, snapshot, in_doubt and len(fetches) < enough)
 
 
@@ -86,9 +86,16 @@ def _bags(variants: list[str]) -> list[Counter[str]]:
 
 def _is_filler(variants: list[str]) -> bool:
     """Whether the wordings have next to nothing in common, as with a pool of testimonials."""
-    bags = _bags(variants)
-    priced = all(has_price(text) for text in variants if text)
-    return len(bags) > 1 and reduce(and_, bags).total() < 3 and not priced
+    texts = {text for text in variants if text}
+    if len({PRICE.sub("", text) for text in texts}) < 2:
+        return False
+    shares_a_price = reduce(and_, (set(PRICE.findall(text)) for text in texts))
+    return not shares_a_price and reduce(and_, _bags(variants)).total() < 3
+
+
+def _is_passing(variants: list[str]) -> bool:
+    """Whether such a line may come or go unremarked."""
+    return "" in variants or _is_filler(variants)
 
 
 def _only_varies(old: list[str], new: list[str]) -> bool:
@@ -143,8 +150,10 @@ class _Sieve:
             self.inherited[after] = Spot(old)
             self.has_unconfirmed_spots |= after not in self.varied
             return None
-        may_go = not before or "" in old or _is_filler(old) or self._is_elsewhere(before)
-        may_come = not after or "" in new or _is_filler(new) or self._is_known(after)
+        if all(len(set(side)) > 2 and "" not in side for side in (old, new)):
+            return change  # With this many wordings, even one shared word is no coincidence.
+        may_go = not before or _is_passing(old) or self._is_elsewhere(before)
+        may_come = not after or _is_passing(new) or self._is_known(after)
         if may_go and may_come:
             if after and after not in self.varied:
                 self.inherited[after] = Spot([after.text, ""])
@@ -180,7 +189,7 @@ class _Sieve:
             for key, line in self._optional().items()
             if has_price(line.text) and key not in self.known_strays
         )
-        if offers and len(self.known_strays) < 10:
+        if offers and len(self.strays()) < _MOST_PRICES:
             notes.append(Note("A price is shown on only some fetches.", offers[:_MOST_PRICES]))
         return spots, settled, notes
 
@@ -198,7 +207,9 @@ class _Sieve:
 
 def _shows_new_price(known: list[str], now: list[str]) -> bool:
     old, new = ({tuple(PRICE.findall(text)) for text in texts if text} for texts in (known, now))
-    if len(new) < 2 or () in new or (len(old) > 1 and new <= old) or len(old) >= _MOST_PRICES:
+    if len(new) < 2 or len(set(map(len, new))) > 1:
+        return False
+    if (len(old) > 1 and new <= old) or len(old) >= _MOST_PRICES:
         return False
     rest = [PRICE.sub("", text) for text in now if text]
     return len(set(rest)) == 1 or not _is_filler(rest)

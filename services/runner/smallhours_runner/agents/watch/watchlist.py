@@ -138,6 +138,8 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]] | None:
                 found = index, delimiter, columns
                 break
         else:
+            if _is_address(splits[","][0]) and "://" in line:
+                break
             if found and any(_is_address(cell) for cells in splits.values() for cell in cells):
                 break
     return found
@@ -154,7 +156,7 @@ def _records(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
         else:
             cells, used = _quoted_cells(lines[index : index + _CELL_LINES], delimiter)
         index += used
-        is_comment = line.startswith("#") and columns[:1] != ["selector"]
+        is_comment = line.startswith("```") or (line[:1] == "#" and columns[:1] != ["selector"])
         if not any(cells) or is_comment or (header and _columns(cells) == columns):
             continue
         if len(columns) < 2:
@@ -191,10 +193,11 @@ def _quoted_cells(lines: list[str], delimiter: str) -> tuple[list[str], int]:
     """One CSV record and the lines it took. A stray quote may not swallow the rows below it."""
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     try:
-        cells = next(reader, [])
+        cells = [_tidy(cell) for cell in next(reader, [])]
     except csv.Error:
         return _split(lines[0], delimiter), 1
     swallowed = (cell for line in lines[1 : reader.line_num] for cell in _split(line, delimiter))
-    if reader.line_num == _CELL_LINES or any(map(_is_address, swallowed)):
+    is_lost = any(_is_address(cell) and cell not in cells for cell in swallowed)
+    if is_lost or reader.line_num == _CELL_LINES:
         return _split(lines[0], delimiter), 1
-    return [_tidy(cell) for cell in cells], reader.line_num
+    return cells, reader.line_num
