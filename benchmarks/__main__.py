@@ -15,7 +15,7 @@ from pathlib import Path
 import structlog
 import uvloop
 
-from benchmarks import agents, bench, calls, herd, report
+from benchmarks import agents, bench, calls, herd, report, watch
 from smallhours.stack import postgres
 
 
@@ -48,6 +48,7 @@ def groups(url):
             "reads-small": lambda: calls.reading(url, 1000),
             "reads-large": lambda: calls.reading(url, 1_000_000),
         },
+        "watch": {"watch": lambda: watch.smallhours(url)},
         "busy": {"busy": lambda: herd.while_busy(url)},
     }
 

@@ -11,7 +11,7 @@ PAGES = 200
 def _page(number, price):
     sections = "".join(
         f"<section><h2>Topic {n}</h2><p>{f'Page {number} says a thing about topic {n}. ' * 8}</p>"
-        f"<ul>{''.join(f'<li><a href=/x>Feature {n}.{i}</a></li>' for i in range(6))}</ul></section>"
+        f"<ul>{''.join(f'<li><a href=/x>Item {n}.{i}</a></li>' for i in range(6))}</ul></section>"
         for n in range(60)
     )
     return f"<h1>Product {number}</h1><p>${price} a month</p>{sections}"

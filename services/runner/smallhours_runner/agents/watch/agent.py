@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from smallhours.service.loops import patiently
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
 from smallhours_runner.agents import oneshot
 from smallhours_runner.channels import files, memory
@@ -47,7 +48,7 @@ class _Diary:
 async def run(turn: Turn) -> Result:
     job, pool = turn.job, turn.runtime.db.pool
     await ask_leave(turn, f"Fetch the pages in {WATCHLIST} and write a report.")
-    content = await files.read(pool, job.channel_id, WATCHLIST)
+    content = await patiently(lambda: files.read(pool, job.channel_id, WATCHLIST))
     if content is None:
         detail = f"This channel has no {WATCHLIST}. Upload one that lists a URL on each line."
         return failure("NO_WATCHLIST", detail, CAUSE_OWNER)
@@ -56,7 +57,7 @@ async def run(turn: Turn) -> Result:
         return failure("WATCHLIST_TOO_LARGE", detail, CAUSE_OWNER)
     rows, faults = await worker.call(watchlist.parse, content)
     faults |= await worker.call(advice.on_delivery, [job.prompt, *(row.brief for row in rows)])
-    version, known = await memory.load(pool, job.channel_id, job.agent_id)
+    version, known = await patiently(lambda: memory.load(pool, job.channel_id, job.agent_id))
     diary = _Diary(**json.loads(known.get(_DIARY, b"{}")))
     limit = turn.agent.limits.time.ToSeconds()
     seconds = min(limit, job.time_limit_seconds or limit)

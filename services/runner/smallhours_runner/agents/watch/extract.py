@@ -59,7 +59,10 @@ def extract_text(text: str) -> Page:
 
 
 def extract(html: str, selector: str = "") -> Page:
-    tree = LexborHTMLParser(nesting.flatten(html), options=LexborDocumentOptions.WO_EVENTS)
+    try:
+        tree = LexborHTMLParser(nesting.flatten(html), options=LexborDocumentOptions.WO_EVENTS)
+    except SelectolaxError:  # HTML has no syntax errors, so this is the memory limit.
+        raise Unreadable("it takes too much memory to read") from None
     for widget in reversed(tree.css(_WIDGETS)):
         if _is_widget(widget):
             widget.decompose()
