@@ -87,7 +87,10 @@ def test_a_refused_case_is_refused(case):
         ("H 9 * * *", "not a minute"),
         ("٣ 9 * * *", "not a minute"),
         ("0, 9 * * *", "five fields"),
-        ("0 9 ? * 1", "not a day of the month"),
+        ("0 9 ? * 1", r"not a day of the month: use \* for any"),
+        ("monthly", "months and years"),
+        ("every:month", "months and years"),
+        ("0 9 * ju *", "not a month"),
         ("0 9 15W * *", "not a day of the month"),
         ("0 9 0 * *", "not a day of the month"),
         ("0 9 * 13 *", "not a month"),
@@ -111,7 +114,7 @@ def test_a_refused_case_is_refused(case):
         ("in:", "not a duration"),
         ("in:" + "9" * 190 + "w", "too far"),
         ("1," * 100_000 + "1 * * * *", "too long"),
-        ("monthly", "not one of the forms"),
+        ("fortnightly", "not one of the forms"),
     ],
     ids=lambda value: value[:30],
 )
@@ -227,3 +230,24 @@ def test_counting_a_year_agrees_with_stepping_through_it(when, zone):
     count, latest = rule.between(NOW, NOW + timedelta(days=365))
     stepped = list(islice(occurrences(rule, NOW), count + 1))
     assert stepped[-2] == latest <= NOW + timedelta(days=365) < stepped[-1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ("every:day", "daily"),
+        ("Every: Hour", "every:1h"),
+        ("every:week", "every:1w"),
+        ("0 9 * sept tues,thurs", "0 9 * 9 2,4"),
+    ],
+)
+def test_a_spelling_with_one_meaning_is_read(typed, plain):
+    assert describe(book(typed)) == describe(book(plain))
+
+
+def test_a_time_that_the_clocks_skip_every_year_is_refused():
+    second_sunday_of_march = "*/30 2 8-14 3 */7"
+    with pytest.raises(WhenError, match="America/New_York skip that time"):
+        parse(second_sunday_of_march, "America/New_York", NOW)
+    in_berlin = book(second_sunday_of_march, "Europe/Berlin")
+    assert in_berlin.next_after(NOW) == datetime(2027, 3, 14, 1, tzinfo=UTC)

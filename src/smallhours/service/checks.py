@@ -84,10 +84,21 @@ def uuid(noun: str, value: str, field: str = "id") -> str:
 
 def zone(value: str, field: str = "time_zone") -> ZoneInfo:
     """An IANA zone in any letter case; UTC if empty. `.key` is its proper name."""
-    name = _zone_names().get(value.strip().lower() or "utc")
-    if not name:
+    if not (found := known_zone(value)):
         raise invalid(field, f"{value[:100]!r} is not an IANA time zone such as Europe/Berlin")
-    return ZoneInfo(name)
+    return found
+
+
+def known_zone(value: str) -> ZoneInfo | None:
+    name = _zone_names().get(value.strip().lower() or "utc")
+    return _load_zone(name) if name else None
+
+
+@functools.cache
+def _load_zone(name: str) -> ZoneInfo:
+    """From the tzdata package and not the host, so that every replica has the same rules."""
+    with importlib.resources.files("tzdata.zoneinfo").joinpath(name).open("rb") as file:
+        return ZoneInfo.from_file(file, key=name)
 
 
 @functools.cache

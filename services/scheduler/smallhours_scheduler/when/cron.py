@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from zoneinfo import ZoneInfo
 
 from croniter import croniter
@@ -43,6 +43,8 @@ _ALIASES = {
 _CYCLE = range(2001, 2030)
 _MONTH_OF_SHAPE = {calendar.monthrange(y, m): (y, m) for y in _CYCLE for m in range(1, 13)}
 _DAY = timedelta(days=1)
+# By then every zone is down to the one rule that it repeats each year.
+_LASTING_RULES = range(2201, 2230)
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,12 @@ class _Field:
 
     def value(self, text: str) -> int:
         for number, name in enumerate(self.names, self.low):
-            if text in (name.lower(), name[:3].lower()):
+            if len(text) >= 3 and name.lower().startswith(text):
                 return number
         if text.isascii() and text.isdigit() and self.low <= int(text) <= self.high:
             return int(text)
+        if text == "?":
+            raise WhenError(f"'?' is not {self.noun}: use * for any")
         names = f" or a name such as {self.names[1][:3].lower()}" if self.names else ""
         raise WhenError(f"{text!r} is not {self.noun}: use {self.low} to {self.high}{names}")
 
@@ -181,15 +185,22 @@ class Cron:
         overnight = _fewest_days_apart(self.days) * 86400 - self.seconds[-1] + self.seconds[0]
         return timedelta(seconds=min([overnight, *(b - a for a, b in pairwise(self.seconds))]))
 
+    def always_skipped(self) -> bool:
+        """True when its only times are those that the clocks jump over, year after year."""
+        days = self.days.starting(date(_LASTING_RULES.start, 1, 1))
+        cycle = takewhile(lambda day: day.year in _LASTING_RULES, days)
+        return not self.fixed and not any(self._on(day)[1] for day in cycle)
+
     def _days_from(self, start: datetime) -> Iterator[tuple[float, Sequence[float]]]:
-        """Each day's occurrences, as a Unix time and the sorted seconds to add to it."""
-        for day in self.days.starting(start.astimezone(self.zone).date() - _DAY):
-            midnight = datetime.combine(day, time(), self.zone)
-            night = datetime.combine(day, time(23, 59, 59, fold=1), self.zone)
-            if midnight.utcoffset() == night.utcoffset():
-                yield midnight.timestamp(), self.seconds
-            else:
-                yield 0, self._across_clock_change(day)
+        return map(self._on, self.days.starting(start.astimezone(self.zone).date() - _DAY))
+
+    def _on(self, day: date) -> tuple[float, Sequence[float]]:
+        """The day's occurrences, as a Unix time and the sorted seconds to add to it."""
+        midnight = datetime.combine(day, time(), self.zone)
+        night = datetime.combine(day, time(23, 59, 59, fold=1), self.zone)
+        if midnight.utcoffset() == night.utcoffset():
+            return midnight.timestamp(), self.seconds
+        return 0, self._across_clock_change(day)
 
     def _across_clock_change(self, day: date) -> list[float]:
         walls = [datetime.combine(day, time(h, m)) for h in self.hours for m in self.minutes]
@@ -215,7 +226,10 @@ def parse_cron(text: str, zone: ZoneInfo) -> Cron:
     hours = tuple(sorted(_HOUR.read(fields[1].split(","))))
     fixed = not fields[0].startswith("*") and not fields[1].startswith("*")
     seconds = array("i", (hour * 3600 + minute * 60 for hour in hours for minute in minutes))
-    return Cron(minutes, hours, _parse_days(*fields[2:]), fixed, zone, seconds)
+    cron = Cron(minutes, hours, _parse_days(*fields[2:]), fixed, zone, seconds)
+    if cron.always_skipped():
+        raise WhenError(f"it never occurs: the clocks in {zone.key} skip that time every year")
+    return cron
 
 
 @lru_cache(maxsize=1024)

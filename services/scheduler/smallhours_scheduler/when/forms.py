@@ -21,6 +21,11 @@ _FORMS = (
     "or a five-field cron expression such as 0 9 * * 1-5"
 )
 _PRESETS = {"minutely": "1m", "hourly": "1h", "daily": "1d", "weekly": "1w"}
+_PRESET_NOUNS = ("minute", "hour", "day", "week")
+_NO_LENGTH = (
+    "months and years are not durations, since their length varies; use at: for a date, "
+    "or a cron expression such as 0 9 1 * * for the first of each month"
+)
 _UNITS = {
     spelling: unit
     for unit, words in {
@@ -177,8 +182,11 @@ def _read(when: str, time_zone: str) -> Once | Cron | _Relative:
     prefix, colon, rest = (part.strip() for part in text.partition(":"))
     if text in _PRESETS:
         return _Relative(*_duration(_PRESETS[text]), True, zone)
+    if re.fullmatch(r"(every ?: ?)?(month|year|annual)(ly)?", text):
+        raise WhenError(_NO_LENGTH)
     if colon and prefix == "every":
-        return _Relative(*_duration(_PRESETS.get(rest, rest)), True, zone)
+        length = f"1 {rest}" if rest in _PRESET_NOUNS else _PRESETS.get(rest, rest)
+        return _Relative(*_duration(length), True, zone)
     if colon and prefix == "in":
         return _Relative(*_duration(rest), False, zone)
     if colon and prefix == "at":
@@ -201,10 +209,7 @@ def _duration(text: str) -> tuple[timedelta, bool]:
         if not unit:
             raise WhenError(f"{number} has no unit; add s, m, h, d or w, as in {number}m")
         if unit.startswith(("mo", "mm", "y")):
-            raise WhenError(
-                "months and years are not durations, since their length varies; use at: for a "
-                "date, or a cron expression such as 0 9 1 * * for the first of each month"
-            )
+            raise WhenError(_NO_LENGTH)
         if unit not in _UNITS:
             raise WhenError(f"{unit!r} is not a unit of duration; use s, m, h, d or w")
     try:

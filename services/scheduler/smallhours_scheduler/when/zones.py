@@ -1,32 +1,22 @@
-"""Time zones, read from the tzdata package so that every replica has the same rules."""
+"""Time zones, and what their clock changes do to a wall-clock time."""
 
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
-from functools import cache
-from importlib.resources import files
 from zoneinfo import ZoneInfo
 
-from .errors import WhenError
+from smallhours.service.checks import known_zone
 
-_MAX_LENGTH = 64
-_NAMES = {name.lower(): name for name in files("tzdata").joinpath("zones").read_text().split()}
+from .errors import WhenError
 
 
 def find_zone(name: str) -> ZoneInfo:
     """The zone with this IANA name, in any letter case. An empty name is UTC."""
-    known = _NAMES.get(name.strip().lower() or "utc") if len(name) <= _MAX_LENGTH else None
-    if known is None:
+    if not (zone := known_zone(name)):
         raise WhenError(
-            f"unknown time zone {name[:_MAX_LENGTH]!r}; use an IANA name such as Europe/Berlin",
+            f"unknown time zone {name[:64]!r}; use an IANA name such as Europe/Berlin",
             "UNKNOWN_TIME_ZONE",
         )
-    return _load(known)
-
-
-@cache
-def _load(name: str) -> ZoneInfo:
-    with files("tzdata.zoneinfo").joinpath(name).open("rb") as file:
-        return ZoneInfo.from_file(file, key=name)
+    return zone
 
 
 def every_instant(wall: datetime, zone: ZoneInfo) -> list[datetime]:
