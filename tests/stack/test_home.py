@@ -1,8 +1,10 @@
 import pytest
 
+from smallhours.settings import Setting
 from smallhours.stack import environment
 from smallhours.stack.errors import StackError
 from smallhours.stack.home import API_KEY, DEFAULT_ADDRESSES, USER, Home
+from smallhours_scheduler import settings as scheduler_settings
 
 
 @pytest.fixture
@@ -31,3 +33,10 @@ def test_damaged_settings_are_named_and_never_replaced(home, content):
     home.settings_file.write_bytes(content)
     with pytest.raises(StackError, match=r"settings\.json"):
         home.stored()
+
+
+def test_the_schedulers_own_settings_go_to_it_alone():
+    own = {s.name: "1" for s in vars(scheduler_settings).values() if isinstance(s, Setting)}
+    assert own.keys() == set(environment.SCHEDULER_ONLY)
+    assert environment.for_service("scheduler", own) == own
+    assert environment.for_service("runner", own) == environment.for_service("grants", own) == {}

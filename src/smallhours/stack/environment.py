@@ -13,6 +13,14 @@ SECRET_HOLDERS = {
     "SMALLHOURS_RUNNER_SECRET": {"runner", "scheduler"},
     "SMALLHOURS_CONNECTOR_KEYS": {"runner"},
 }
+SCHEDULER_ONLY = (
+    "SMALLHOURS_SWEEP",
+    "SMALLHOURS_SWEEP_PERIOD",
+    "SMALLHOURS_MIN_INTERVAL",
+    "SMALLHOURS_MAX_ENABLED_PER_USER",
+    "SMALLHOURS_FIRING_RETENTION",
+    "SERVER_INTERNAL_URL",
+)
 
 
 def new_secrets() -> dict[str, str]:
@@ -27,6 +35,8 @@ def for_service(service: str, settings: Mapping[str, str]) -> dict[str, str]:
 def _may_hold(service: str, name: str) -> bool:
     if name in SECRET_HOLDERS:
         return service in SECRET_HOLDERS[name]
+    if name in SCHEDULER_ONLY:
+        return service == "scheduler"
     if name == API_KEY:
         return False
     if name.endswith("_API_KEY") or is_for_the_model(name):
@@ -39,4 +49,6 @@ def is_for_the_model(name: str) -> bool:
 
 
 def is_setting(name: str) -> bool:
-    return name in SECRET_HOLDERS or name.startswith(("SMALLHOURS_", *PROVIDERS))
+    return name in (*SECRET_HOLDERS, *SCHEDULER_ONLY) or name.startswith(
+        ("SMALLHOURS_", *PROVIDERS)
+    )
