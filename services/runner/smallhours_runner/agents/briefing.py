@@ -10,6 +10,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from smallhours.runner.v1.channels_pb2 import AUTHOR_AGENT, AUTHOR_USER, Message
+from smallhours.service.loops import patiently
 from smallhours_runner.channels import messages
 from smallhours_runner.tools import values
 from smallhours_runner.tools.actions import quote
@@ -43,7 +44,8 @@ async def compose(turn: Turn, box: Toolbox) -> Briefing:
     count, size = _FIRING_TAIL if job.unattended else _CHAT_TAIL
     tail = []
     if not job.omit_history:
-        tail = await messages.tail(turn.runtime.db.pool, job.channel_id, count, job.prompt_sequence)
+        pool, before = turn.runtime.db.pool, job.prompt_sequence
+        tail = await patiently(lambda: messages.tail(pool, job.channel_id, count, before))
     if job.unattended:
         said = [(False, text) for text in await _firing_context(turn, tail, size)]
     else:

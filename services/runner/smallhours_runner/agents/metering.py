@@ -31,6 +31,7 @@ from pydantic_ai.tools import ToolDefinition
 from smallhours import errors
 from smallhours.runner.v1.credits_pb2 import Usage
 from smallhours.runner.v1.runs_pb2 import Retrying, RunEvent
+from smallhours.service.loops import patiently
 from smallhours.tool_definition import Definition
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER, CAUSE_PLATFORM, CAUSE_PROVIDER
 from smallhours_runner import settings
@@ -80,7 +81,7 @@ class Meter:
         runtime, name = turn.runtime, providers.model_name(turn)
         model = await providers.connect(runtime, name)
         try:
-            tariff = await prices.tariff(runtime.db.pool, runtime.env, name)
+            tariff = await patiently(lambda: prices.tariff(runtime.db.pool, runtime.env, name))
         except errors.FailedPrecondition as error:
             raise Stop(failure(error.reason, error.message, CAUSE_PLATFORM)) from None
         offered = [

@@ -9,7 +9,7 @@ from smallhours.service.db import Connection, Executor
 from smallhours.service.paging import Page
 from smallhours.tool_definition import ToolError
 from smallhours.type.v1.access_pb2 import ROLE_ADMIN, Principal
-from smallhours_runner.agents import registry, rules, store
+from smallhours_runner.agents import registry, remote_tokens, rules, store
 from smallhours_runner.runtime import Runtime
 from smallhours_runner.tools import catalogue, connectors, late, values
 from smallhours_runner.tools.definitions import AUTOMATIC
@@ -24,6 +24,7 @@ class AgentHandlers:
         agent = request.agent
         agent.builtin = False
         rules.check_agent(agent)
+        token = remote_tokens.checked(request)
         _refuse_builtin(agent.id)
         agent.tools[:] = [name for name in dict.fromkeys(agent.tools) if name not in AUTOMATIC]
         async with self._db.transaction() as conn:
@@ -34,6 +35,7 @@ class AgentHandlers:
                 raise checks.invalid("agent.tools", problem)
             if not request.validate_only:
                 await store.put(conn, agent)
+                await remote_tokens.put(conn, self._runtime.cipher, agent, token)
                 await self._audit(conn, caller, "agent.put", agent.id, tools=",".join(agent.tools))
         return pb.PutAgentResponse(agent=registry.with_limits(agent))
 

@@ -15,6 +15,7 @@ from smallhours.runner.v1.runs_pb2 import PendingCall
 from smallhours.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from smallhours.service import peers
 from smallhours.service.cipher import Undecryptable
+from smallhours.service.loops import patiently
 from smallhours.tool_definition import ToolError, read_arguments
 from smallhours_runner.channels import files, messages
 from smallhours_runner.tools import connectors, late, net, values
@@ -48,7 +49,9 @@ async def preview(turn: Turn, entry: Entry, given: dict[str, Any]) -> PendingCal
         path = files.clean_path(arguments["path"])
     except errors.InvalidArgument as error:
         raise ToolError(error.message) from None
-    there = await files.listing(turn.runtime.db.pool, turn.job.channel_id, path, "", 1)
+    there = await patiently(
+        lambda: files.listing(turn.runtime.db.pool, turn.job.channel_id, path, "", 1)
+    )
     verb = "Replace" if there and there[0].path == path else "Create"
     return PendingCall(summary=f"{verb} {path!r} with {len(arguments['content']):,} characters.")
 
@@ -129,7 +132,7 @@ def _part(text: str, offset: int) -> str:
 
 
 async def _read_file(turn: Turn, path: str, offset: int = 0) -> str:
-    content = await files.read(turn.runtime.db.pool, turn.job.channel_id, path)
+    content = await patiently(lambda: files.read(turn.runtime.db.pool, turn.job.channel_id, path))
     if content is None:
         raise Absent(f"There is no file {path!r} in this workspace.")
     text = html_to_unicode(None, content)[1]
@@ -139,16 +142,16 @@ async def _read_file(turn: Turn, path: str, offset: int = 0) -> str:
 
 
 async def _write_file(turn: Turn, path: str, content: str) -> str:
-    job = turn.job
-    async with turn.fenced() as conn:
-        [file] = await files.write(conn, job.channel_id, {path: content.encode()}, job.user_id)
+    job, written = turn.job, {path: content.encode()}
+    [file] = await turn.write(lambda conn: files.write(conn, job.channel_id, written, job.user_id))
     return f"Wrote {file.size:,} bytes to {file.path}."
 
 
 async def _list_files(turn: Turn, prefix: str = "") -> str:
     pool, prefix = turn.runtime.db.pool, values.storable(prefix).lstrip("/")
-    found = await files.listing(
-        pool, turn.job.channel_id, "" if prefix == "." else prefix, "", _MOST_FILES + 1
+    prefix = "" if prefix == "." else prefix
+    found = await patiently(
+        lambda: files.listing(pool, turn.job.channel_id, prefix, "", _MOST_FILES + 1)
     )
     lines = [f"{file.path} ({file.size:,} bytes)" for file in found[:_MOST_FILES]]
     if len(found) > _MOST_FILES:
@@ -157,12 +160,12 @@ async def _list_files(turn: Turn, prefix: str = "") -> str:
 
 
 async def _read_channel(turn: Turn, limit: int = 30, before: int = 0) -> str:
-    latest = await messages.tail(
+    pool, limit, before = (
         turn.runtime.db.pool,
-        turn.job.channel_id,
         min(max(limit, 1), 100),
         min(max(before, 0), messages.END),
     )
+    latest = await patiently(lambda: messages.tail(pool, turn.job.channel_id, limit, before))
     lines = values.last_within(list(map(quote, latest)), MAX_RESULT)
     return "\n".join(lines) or "There are no messages."
 

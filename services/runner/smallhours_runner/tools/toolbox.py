@@ -5,12 +5,13 @@ run. The audit entry is committed first, so a runner that dies mid-call leaves a
 """
 
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from smallhours.runner.v1 import runs_pb2
 from smallhours.service import audit
 from smallhours.service.db import Connection
+from smallhours.service.loops import patiently
 from smallhours.tool_definition import Definition, ToolError
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
 from smallhours_runner.tools import actions, binding, catalogue, values
@@ -18,6 +19,8 @@ from smallhours_runner.tools.catalogue import Entry
 from smallhours_runner.tools.connectors import Unusable
 from smallhours_runner.tools.definitions import AUTOMATIC
 from smallhours_runner.turn import Answer, Result, Stop, Turn, failure
+
+T = TypeVar("T")
 
 MAX_ARGUMENTS = 1_000_000
 # Room for a client tool's whole result. Built-in tools and connectors cut theirs shorter.
@@ -57,9 +60,10 @@ class Toolbox:
         if not turn.agent.tools and not job.unattended:
             return cls(turn, {})
         pool = turn.runtime.db.pool
-        return cls(
-            turn, await catalogue.granted(pool, turn.agent, job.user_id, automatic=job.unattended)
+        granted = await patiently(
+            lambda: catalogue.granted(pool, turn.agent, job.user_id, automatic=job.unattended)
         )
+        return cls(turn, granted)
 
     async def call(self, call: Call) -> Outcome | runs_pb2.PendingCall:
         """Runs the call, denies it, or gives what to park on. One that ends the run raises Stop."""
@@ -113,8 +117,8 @@ class Toolbox:
 
     async def _admit(self, call: Call, *, answered: bool) -> Entry | Outcome:
         turn, job = self._turn, self._turn.job
-        await turn.authorize()
-        async with turn.fenced() as conn:
+
+        async def decide(conn: Connection) -> Entry | str:
             now = await catalogue.granted(conn, turn.agent, job.user_id, automatic=job.unattended)
             entry = binding.still_granted(call.tool, self._granted, now)
             objection = binding.objection(job, call.tool, entry)
@@ -123,8 +127,13 @@ class Toolbox:
                 await _audit(turn, conn, "tool.ask" if asks else "tool.call", {call.tool: entry})
                 return entry
             await _audit(turn, conn, "tool.deny", {call.tool: entry})
+            return f"Denied. {objection}"
+
+        decision = await _authorized(turn, decide)
+        if not isinstance(decision, str):
+            return decision
         turn.denied_tools.append(call.tool)
-        return self._report(call, f"Denied. {objection}", is_error=True)
+        return self._report(call, decision, is_error=True)
 
     async def _run(
         self,
@@ -168,8 +177,8 @@ async def ask_leave(turn: Turn, summary: str) -> None:
     Otherwise it raises `Stop`, to fail the run or to park it. After an answer, call it again.
     """
     job = turn.job
-    await turn.authorize()
-    async with turn.fenced() as conn:
+
+    async def decide(conn: Connection) -> tuple[dict[str, str], list[str]]:
         granted = await catalogue.granted(conn, turn.agent, job.user_id)
         objections = {
             name: why
@@ -183,6 +192,9 @@ async def ask_leave(turn: Turn, summary: str) -> None:
         await _audit(
             turn, conn, action, {n: granted.get(n) for n in objections or to_ask or granted}
         )
+        return objections, to_ask
+
+    objections, to_ask = await _authorized(turn, decide)
     if objections:
         turn.denied_tools.extend(objections)
         detail = f"{job.agent_id} needs {', '.join(objections)}. {' '.join(objections.values())}"
@@ -193,6 +205,17 @@ async def ask_leave(turn: Turn, summary: str) -> None:
             runs_pb2.PendingCall(call_id=n, tool=n, kind=kind, summary=summary) for n in to_ask
         ]
         raise Stop(Result(runs_pb2.RUN_STATE_PARKED, pending=pending, checkpoint=b"asked"))
+
+
+async def _authorized(turn: Turn, decide: Callable[[Connection], Awaitable[T]]) -> T:
+    """After an outage it starts over, since the run may have been stopped in the meantime."""
+
+    async def attempt() -> T:
+        await turn.authorize()
+        async with turn.fenced() as conn:
+            return await decide(conn)
+
+    return await patiently(attempt)
 
 
 async def _audit(
