@@ -55,6 +55,7 @@ def put(
     description: str | None = None,
     tool: list[str] | None = None,
     remote_url: str | None = None,
+    remote_token: bool = False,
     price: str | None = None,
     options: Options = PLAIN,
 ) -> None:
@@ -72,6 +73,8 @@ def put(
         Its tools, in place of those it has. Repeat it for more.
     remote_url
         A URL that speaks AG-UI, in place of a model.
+    remote_token
+        Read a secret from standard input, for a remote agent to know its caller by.
     price
         Dollars a run, for a remote agent.
     """
@@ -89,7 +92,8 @@ def put(
                 setattr(changed, field, value)
         if tool is not None:
             changed.tools[:] = values.names(tool)
-        _show(client.put_agent(agent=changed).agent, options)
+        token = _read_token() if remote_token else None
+        _show(client.put_agent(agent=changed, remote_token=token).agent, options)
 
 
 @agents.command

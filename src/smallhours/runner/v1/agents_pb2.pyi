@@ -281,8 +281,13 @@ class PutAgentRequest(_message.Message):
 
     AGENT_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    REMOTE_TOKEN_FIELD_NUMBER: _builtins.int
     validate_only: _builtins.bool
     """True checks it and stores nothing. Default: false."""
+    remote_token: _builtins.str
+    """A secret of 16 to 8,000 characters that a remote agent is sent with every call. It is stored
+    encrypted, and no call shows it. Empty removes it. Default: kept, unless the URL's origin changes.
+    """
     @_builtins.property
     def agent(self) -> Global___Agent:
         """Required."""
@@ -292,12 +297,15 @@ class PutAgentRequest(_message.Message):
         *,
         agent: Global___Agent | None = ...,
         validate_only: _builtins.bool = ...,
+        remote_token: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_remote_token", b"_remote_token", "agent", b"agent", "remote_token", b"remote_token"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_remote_token", b"_remote_token", "agent", b"agent", "remote_token", b"remote_token", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__remote_token: _TypeAlias = _typing.Literal["remote_token"]  # noqa: Y015
+    _WhichOneofArgType__remote_token: _TypeAlias = _typing.Literal["_remote_token", b"_remote_token"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remote_token) -> _WhichOneofReturnType__remote_token | None: ...
 
 Global___PutAgentRequest: _TypeAlias = PutAgentRequest  # noqa: Y015
 

@@ -1,0 +1,114 @@
+"""One AG-UI request over HTTP, and its server-sent events. Nothing here is ever tried twice."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from ipaddress import ip_network
+
+import aiohttp
+from ag_ui.core import Event, EventType
+from pydantic import TypeAdapter, ValidationError
+
+from smallhours.type.v1.cause_pb2 import CAUSE_PLATFORM
+from smallhours_runner.agents.remote.faults import Fault, malformed, too_large
+from smallhours_runner.tools import net
+
+MAX_EVENT = 8_000_000
+MAX_STREAM = 128_000_000
+_MAX_ERROR_BODY = 64_000
+# An administrator chose the URL, so it may be private.
+_ANYWHERE = ip_network("0.0.0.0/0"), ip_network("::/0")
+_TIMEOUT = aiohttp.ClientTimeout(connect=10)
+_EVENT = TypeAdapter[Event](Event)
+_TYPES = frozenset(kind.value for kind in EventType)
+_OUTCOMES = ("success", "interrupt", "cancelled")
+
+
+async def exchange(url: str, headers: Mapping[str, str], body: bytes) -> AsyncGenerator[Event]:
+    """The events, until the stream ends or breaks. Closing this closes the connection."""
+    headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **headers}
+    try:
+        async with (
+            net.open_session(_ANYWHERE) as session,
+            session.post(
+                url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT
+            ) as reply,
+        ):
+            await _check(reply)
+            # A break matters only before the run has finished, and the reader knows if it had.
+            with contextlib.suppress(aiohttp.ClientError):
+                async for data in _payloads(reply.content):
+                    if event := _parse(data):
+                        yield event
+    except aiohttp.ClientError as error:
+        # Its text holds the URL, which only administrators may see.
+        problem = f"could not be reached, or gave no answer ({type(error).__name__})."
+        raise Fault("REMOTE_UNREACHABLE", problem) from None
+
+
+async def _check(reply: aiohttp.ClientResponse) -> None:
+    status = reply.status
+    if status in (401, 403):
+        problem = f"refused the credential (HTTP {status}). Tell an administrator."
+        raise Fault("REMOTE_REFUSED", problem, CAUSE_PLATFORM)
+    if 300 <= status < 400:
+        problem = f"redirects (HTTP {status}). An administrator has to register the final URL."
+        raise Fault("REMOTE_REFUSED", problem, CAUSE_PLATFORM)
+    if status != 200:
+        raise Fault("REMOTE_ERROR", f"answered HTTP {status}: {await _reason(reply)}")
+    if reply.content_type != "text/event-stream":
+        raise malformed("its answer's Content-Type is not text/event-stream")
+
+
+async def _reason(reply: aiohttp.ClientResponse) -> str:
+    """A whole body or none, since part of one could end in part of a credential."""
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        try:
+            await asyncio.wait_for(reply.content.readexactly(_MAX_ERROR_BODY), 2)
+        except asyncio.IncompleteReadError as whole:
+            if said := whole.partial.decode(errors="replace").split():
+                return " ".join(said)
+    return "no reason given"
+
+
+async def _payloads(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """Each event's data. One that the stream ends in the middle of is dropped."""
+    line, data = bytearray(), bytearray()
+    async for chunk in stream.iter_any():
+        if stream.total_bytes > MAX_STREAM:
+            raise too_large("a stream", MAX_STREAM)
+        for number, piece in enumerate(chunk.split(b"\n")):
+            if number:
+                if line.startswith(b"data:"):
+                    data += line[5:] + b"\n"
+                elif not line.strip(b"\r"):
+                    if data.strip():
+                        yield bytes(data)
+                    data.clear()
+                line.clear()
+            line += piece
+            if len(line) + len(data) > MAX_EVENT:
+                raise too_large("an event", MAX_EVENT)
+        # Buffered data never waits, and other runs need the loop.
+        await asyncio.sleep(0)
+
+
+def _parse(data: bytes) -> Event | None:
+    """What a later version added is left out, and a wrong value of this version's is fatal."""
+    try:
+        raw = json.loads(data)
+    except (ValueError, RecursionError):
+        raise malformed("an event is not JSON") from None
+    if not isinstance(raw, dict) or not isinstance(kind := raw.get("type"), str):
+        raise malformed("an event has no type")
+    if kind not in _TYPES:
+        return None
+    match raw.get("outcome"):
+        case {"type": str(named)} if kind == "RUN_FINISHED" and named not in _OUTCOMES:
+            del raw["outcome"]
+    try:
+        return _EVENT.validate_python(raw)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None

@@ -1,0 +1,277 @@
+import json
+
+from aiohttp import web
+
+from smallhours.runner.v1 import runs_pb2
+from smallhours_runner.agents.remote import agent, reading, thread, wire
+from tests.harness import model as scripted
+from tests.integration.peer import DROP, FINISHED, STALL, STARTED, call, event, result, text, whole
+from tests.runner.agent_setup import (
+    approve,
+    at_rest,
+    book,
+    chat,
+    define,
+    events,
+    fire,
+    schedules,
+    succeeded,
+    texts,
+)
+
+
+async def said(api, run):
+    return "".join(delta.text for delta in await events(api, run, "text"))
+
+
+async def paths(api):
+    return [file.path for file in (await api.ListFiles()).files]
+
+
+async def test_a_remote_agent_is_told_who_the_run_is_for_and_its_reply_is_stored(api, remote):
+    remote.script(whole(*text("Hel", "lo.")), whole(*text("Again.")))
+    run = succeeded(await chat(api, "Hi.", time_zone="Europe/Oslo", labels={"team": "a"}))
+    assert (run.reply, await said(api, run)) == ("Hello.", "Hello.")
+    assert await texts(api) == ["Hi.", "Hello."]
+    body = remote.requests[0].body
+    assert (body["threadId"], body["protocolVersion"]) == (run.id, "1.0")
+    assert body["forwardedProps"]["smallhours"] == {
+        "userId": "user-1",
+        "agentId": "helper",
+        "channelId": run.channel_id,
+        "runId": run.id,
+        "unattended": False,
+        "timeZone": "Europe/Oslo",
+        "labels": {"team": "a"},
+    }
+    assert "create_schedule" in [tool["name"] for tool in body["tools"]]
+    assert body["context"][0]["value"] == body["messages"][0]["content"]
+    assert body["messages"][0]["content"].startswith("Be brief.")
+
+    assert (await chat(api, "More.")).reply == "Again."
+    later = [(m["role"], m["content"]) for m in remote.requests[1].body["messages"][1:]]
+    assert later == [("user", "Hi."), ("assistant", "Hello."), ("user", "More.")]
+
+
+async def test_every_spelling_of_a_reply_gives_the_same_message(api, remote, monkeypatch):
+    monkeypatch.setattr(agent, "LINGER_SECONDS", 0.05)
+
+    def snapshot(request):
+        reply = {"id": "m1", "role": "assistant", "content": "Done 🙂"}
+        return event("MESSAGES_SNAPSHOT", messages=[*request.body["messages"], reply])
+
+    plain = text("Done 🙂")
+    framed = "".join(
+        f": hi\r\nevent: x\r\ndata:{json.dumps(e, ensure_ascii=False)[:-1]}\r\ndata: }}\r\n\r\n"
+        for e in whole(*plain)
+    ).encode()
+    spellings = {
+        "chunks": whole(
+            event("TEXT_MESSAGE_CHUNK", messageId="m1", delta="Done"),
+            event("RAW", event={}),
+            event("TEXT_MESSAGE_CHUNK", delta=" 🙂"),
+        ),
+        "only a snapshot": lambda request: whole(snapshot(request)),
+        "a stream and a snapshot": lambda request: whole(*plain, snapshot(request)),
+        "a snapshot mid-message": lambda request: whole(*plain[:2], snapshot(request), plain[2]),
+        "a result": whole(result="Done 🙂"),
+        "halves of an emoji, and a NUL": whole(*text("Do\0ne \ud83d", "\ude42")),
+        "reopened": whole(*text("Done"), *text(" 🙂")),
+        "a later version": whole(event("NEW_THING"), *plain, outcome={"type": "new"}, extra=1),
+        "others' words": whole(
+            *text("Aside.", id="s", subagentRunId="sub"),
+            *plain,
+            *text("No.", id="d", role="system"),
+        ),
+        "CRLF, comments and one byte at a time": [bytes([byte]) for byte in framed],
+        "left open": [*whole(*plain), STALL],
+        "dropped after its end": [*whole(*plain), DROP],
+    }
+    for name, answer in spellings.items():
+        remote.script(answer)
+        run = await chat(api)
+        assert (run.reply, await said(api, run)) == ("Done 🙂", "Done 🙂"), (name, run)
+
+
+async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated(
+    api, remote, monkeypatch
+):
+    monkeypatch.setattr(wire, "MAX_EVENT", 20_000)
+    monkeypatch.setattr(wire, "MAX_STREAM", 100_000)
+    monkeypatch.setattr(reading, "MAX_OUTPUT", 30_000)
+    monkeypatch.setattr(thread, "MAX_THREAD", 50_000)
+    write = call("write_file", path="a.md", content="x")
+    begun, error = [STARTED, *write], event("RUN_ERROR", message="Out of tea.", code="TEA")
+    doubling = [{"op": "copy", "from": "", "path": f"/{n}"} for n in range(60)]
+    cases = [
+        (web.Response(status=503, text="Busy."), "REMOTE_ERROR", "HTTP 503: Busy."),
+        (web.Response(status=401), "REMOTE_REFUSED", "credential"),
+        (web.json_response({}), "REMOTE_MALFORMED", "Content-Type"),
+        ([error], "REMOTE_ERROR", "(TEA): Out of tea."),
+        ([*begun, FINISHED, error], "REMOTE_ERROR", "Out of tea."),
+        ([], "REMOTE_CUT", "RUN_FINISHED"),
+        (begun, "REMOTE_CUT", "RUN_FINISHED"),
+        ([*begun, b'data: {"type": "RUN_FIN', DROP], "REMOTE_CUT", "RUN_FINISHED"),
+        ([*begun, b"data: {oops\n\n"], "REMOTE_MALFORMED", "not JSON"),
+        ([*begun, b"data: " + b"[" * 9000 + b"\n\n"], "REMOTE_MALFORMED", "not JSON"),
+        ([*begun, b"data: []\n\n"], "REMOTE_MALFORMED", "no type"),
+        ([*begun, event("TEXT_MESSAGE_END", messageId=1)], "REMOTE_MALFORMED", "messageId"),
+        ([*write, FINISHED], "REMOTE_MALFORMED", "outside a run"),
+        ([*begun, STARTED], "REMOTE_MALFORMED", "inside a run"),
+        (whole(*write[:2]), "REMOTE_MALFORMED", "still open"),
+        (whole(*write[1:]), "REMOTE_MALFORMED", "not open"),
+        (whole(write[0], *write), "REMOTE_MALFORMED", "twice"),
+        (whole(event("TOOL_CALL_CHUNK", delta="{}")), "REMOTE_MALFORMED", "chunk"),
+        (whole(event("CUSTOM", name="on_interrupt", value=1)), "REMOTE_MALFORMED", "LangGraph"),
+        ([*begun, b"data: " + b"x" * 30_000, STALL], "REMOTE_TOO_LARGE", "an event"),
+        ([*begun, b": hi\n" * 30_000, STALL], "REMOTE_TOO_LARGE", "a stream"),
+        (whole(*write, *text(*["x" * 10_000] * 4)), "REMOTE_TOO_LARGE", "text"),
+        (whole(*write, event("STATE_DELTA", delta=doubling)), "REMOTE_TOO_LARGE", "a state"),
+        (whole(*write, outcome={"type": "cancelled"}), "REMOTE_CANCELLED", "stopped"),
+        (whole(), "EMPTY_REPLY", "without saying"),
+    ]
+    for number, (answer, reason, words) in enumerate(cases, 1):
+        remote.script(answer)
+        run = await chat(api, auto=True)
+        assert (run.reason, words in run.detail) == (reason, True), (number, run)
+        assert len(remote.requests) == number
+    assert await paths(api) == []
+
+
+async def test_a_booking_waits_for_approval_and_the_agent_goes_on_where_it_was(api, remote):
+    thought = [
+        event("REASONING_MESSAGE_CHUNK", messageId="why", delta="They asked."),
+        event("REASONING_ENCRYPTED_VALUE", subtype="message", entityId="why", encryptedValue="v"),
+    ]
+    booking = [
+        event("TOOL_CALL_CHUNK", toolCallId="c2", toolCallName="create_schedule", delta='{"prompt'),
+        event("TOOL_CALL_CHUNK", delta='": "Digest.", "when": "daily"}'),
+    ]
+    add = {"op": "add", "path": "/steps/-", "value": "book"}
+    state = [
+        event("STATE_SNAPSHOT", snapshot={"steps": []}),
+        event("STATE_DELTA", delta=[add]),
+        event("STATE_DELTA", delta=[add, {"op": "remove", "path": "/absent"}]),
+    ]
+    remote.script(whole(*thought, *call("list_files"), *booking, *state), whole(*text("Booked.")))
+    run = await chat(api)
+    assert [pending.tool for pending in run.pending_calls] == ["create_schedule"]
+    assert (len(remote.requests), await schedules(api)) == (1, [])
+
+    assert succeeded(await approve(api, run)).reply == "Booked."
+    [schedule] = await schedules(api)
+    first, second = remote.requests
+    assert [r["toolCallId"] for r in second.results] == ["c1", "c2"]
+    assert schedule.id in second.results[1]["content"]
+    assert second.body["state"] == {"steps": ["book"]}
+    assert second.body["messages"][2]["encryptedValue"] == "v"
+    assert second.body["threadId"] == first.body["threadId"]
+    assert second.body["runId"] != first.body["runId"]
+
+
+async def test_a_denied_or_ungranted_call_is_answered_with_an_error(api, remote):
+    calls = [*call("write_file", path="a.md", content="x"), *call("read_channel", "c2")]
+    remote.script(whole(*calls), whole(*text("Sorry.")))
+    run = succeeded(await approve(api, await chat(api), approve=False, note="Not now."))
+    denied, ungranted = (r["error"] for r in remote.requests[1].results)
+    assert "Not now." in denied
+    assert "no tool named" in ungranted
+    assert (sorted(run.denied_tools), await paths(api)) == (["read_channel", "write_file"], [])
+
+
+async def test_the_agents_own_tools_are_recorded_and_never_run_here(api, remote):
+    own = [*call("write_file", path="theirs.md", content="x"), result("Written.")]
+    remote.script(whole(*text("Looking.", id="m0"), *own, *text("Done.")))
+    run = succeeded(await chat(api, auto=True))
+    [called], [answered] = (
+        await events(api, run, "tool_call"),
+        await events(api, run, "tool_result"),
+    )
+    assert (called.tool, called.arguments["path"]) == ("remote:write_file", "theirs.md")
+    assert (answered.call_id, answered.content) == (called.call_id, "Written.")
+    assert (run.reply, len(remote.requests), await paths(api)) == ("Done.", 1, [])
+
+
+async def test_a_call_runs_once_however_it_is_restated_and_a_reused_id_is_a_new_call(api, remote):
+    def booking(prompt):
+        return call("create_schedule", prompt=prompt, when="daily")
+
+    def forgetful(request):
+        replay = [STARTED | {"runId": remote.requests[0].body["runId"]}, *booking("A."), FINISHED]
+        kept = [m for m in request.body["messages"] if m["role"] != "tool"]
+        return [*replay, *whole(event("MESSAGES_SNAPSHOT", messages=kept), *text("Done."))]
+
+    def omitting(request):
+        return whole(*booking("A."), event("MESSAGES_SNAPSHOT", messages=request.body["messages"]))
+
+    remote.script(omitting, whole(*booking("B.")), forgetful)
+    assert succeeded(await chat(api, auto=True)).reply == "Done."
+    assert sorted(schedule.prompt for schedule in await schedules(api)) == ["A.", "B."]
+
+
+async def test_an_agent_that_never_finishes_meets_the_request_limit(api, peer):
+    await define(api, "list_files", remote_url=peer.url, limits={"model_requests": 3})
+    peer.script(*[whole(*call("list_files"))] * 4)
+    assert ((await chat(api)).reason, len(peer.requests)) == ("REQUEST_LIMIT", 3)
+
+
+async def test_an_interrupt_parks_an_attended_run_and_fails_an_unattended_one(cluster, api, remote):
+    interrupts = [
+        {"id": "i1", "reason": "tool_call", "toolCallId": "c1", "message": "Refund it?"},
+        {"id": "i2", "reason": "input", "responseSchema": {"type": "object"}},
+        {"id": "i3", "reason": "input", "expiresAt": "2020-01-01T00:00:00Z"},
+    ]
+    asking = whole(
+        *call("refund", order=7), outcome={"type": "interrupt", "interrupts": interrupts}
+    )
+    remote.script(asking, whole(result("Refunded."), *text("Done.")), asking)
+    run = await chat(api, auto=True)
+    approval, *questions = run.pending_calls
+    assert (approval.tool, approval.arguments["order"]) == ("remote:refund", 7)
+    assert (approval.kind, approval.summary) == (
+        runs_pb2.PENDING_KIND_APPROVAL,
+        "The agent asks: Refund it?",
+    )
+    await api.ResolveApproval(run_id=run.id, call_id=approval.call_id, approve=True)
+    for question in questions:
+        await api.SubmitToolResult(run_id=run.id, call_id=question.call_id, content='{"n": 2}')
+    assert succeeded(await at_rest(api, run)).reply == "Done."
+    assert remote.requests[1].body["resume"] == [
+        {"interruptId": "i1", "status": "resolved", "payload": {"approved": True}},
+        {"interruptId": "i2", "status": "resolved", "payload": {"n": 2}},
+        {"interruptId": "i3", "status": "cancelled"},
+    ]
+
+    fired = await fire(cluster, await book(api))
+    assert (fired.reason, "Refund it?" in fired.detail) == ("REMOTE_NEEDS_INPUT", True)
+
+
+async def test_a_firing_has_its_approved_tools_and_endings_and_cannot_book(cluster, api, remote):
+    schedule = await book(api, read_only=True)
+    forbidden = [
+        *call("write_file", path="a.md", content="x"),
+        *call("create_schedule", "c2", prompt="More.", when="daily"),
+    ]
+    remote.script(whole(*forbidden), whole(*call("finish_quietly", "c3")))
+    run = succeeded(await fire(cluster, schedule))
+    assert (run.quiet, run.denied_tools) == (True, ["write_file", "create_schedule"])
+    offered = {tool["name"] for tool in remote.requests[0].body["tools"]}
+    assert "finish_quietly" in offered
+    assert not offered & {"write_file", "create_schedule"}
+    assert (await paths(api), len(await schedules(api)), await texts(api)) == ([], 1, [])
+
+    remote.script(whole(*call("declare_failure", reason="No data.")))
+    run = await fire(cluster, schedule)
+    assert (run.reason, run.detail) == ("AGENT_DECLARED_FAILURE", "No data.")
+    assert "No data." in (await texts(api))[0]
+
+
+async def test_a_parked_run_whose_agent_changes_kind_says_so(model, api, peer):
+    write = {"path": "a.md", "content": "x"}
+    peer.script(whole(*call("write_file", **write)))
+    model.script(scripted.call("write_file", **write))
+    for before, after in [(peer.url, ""), ("", peer.url)]:
+        await define(api, "write_file", remote_url=before)
+        run = await chat(api)
+        await define(api, "write_file", remote_url=after)
+        assert (await approve(api, run)).reason == "AGENT_CHANGED"
