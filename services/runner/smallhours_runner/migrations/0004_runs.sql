@@ -53,9 +53,9 @@ CREATE INDEX runs_ended_by_schedule ON runner.runs (schedule_id, id)
     WHERE state > 3 AND schedule_id IS NOT NULL;
 ALTER TABLE runner.runs SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
 
--- A run's stream, a chunk of events to a row.
+-- A run's stream, a chunk of events to a row. A foreign key would tax every update of a run.
 CREATE TABLE runner.events (
-    run_id uuid NOT NULL REFERENCES runner.runs ON DELETE CASCADE,
+    run_id uuid NOT NULL,
     last_sequence bigint NOT NULL,
     events bytea[] NOT NULL,
     PRIMARY KEY (run_id, last_sequence)

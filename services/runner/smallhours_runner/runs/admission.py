@@ -88,6 +88,7 @@ class Admission:
     async def _add(self, entries: list[_Entry], checked_at: float) -> list[_Entry]:
         """Gives those that exist already, or whose schedule has a live run."""
         async with self._one_at_a_time:
+            await self._worker.committer.catch_up()
             await self._worker.precedence.give_way(len(entries))
             return await self._insert(entries, checked_at)
 

@@ -5,6 +5,7 @@ dies first, none of it exists and the run is rescued as interrupted. If a commit
 the repeat finds the lease gone and rolls back, so nothing is posted twice.
 """
 
+import asyncio
 import collections
 import contextlib
 import time
@@ -15,7 +16,7 @@ import structlog
 from smallhours import errors
 from smallhours.runner.v1 import channels_pb2, runs_pb2
 from smallhours.service import telemetry
-from smallhours.service.db import Connection
+from smallhours.service.db import Connection, pause
 from smallhours.service.lifecycle import Service
 from smallhours.service.loops import is_outage
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
@@ -57,6 +58,7 @@ class Committer:
         self._precedence, self._release = precedence, release
         self._approval_timeout = settings.APPROVAL_TIMEOUT(service.env)
         self._finished: list[LiveTurn] = []
+        self._committed = asyncio.Event()
         self._loop = service.repeat("commit", self._step, 60, while_draining=True)
 
     def add(self, turn: LiveTurn) -> None:
@@ -64,12 +66,19 @@ class Committer:
             self._loop.wake()
         self._finished.append(turn)
 
+    async def catch_up(self) -> None:
+        """Keeps admission in step: waits a little while more than a batch is uncommitted."""
+        if len(self._finished) > BATCH:
+            self._committed.clear()
+            await pause(self._committed, 1)
+
     async def _step(self) -> float | None:
         if batch := self._finished[:BATCH]:
             await self._precedence.give_way(len(batch))
             await self._commit([(turn, turn.result) for turn in batch if turn.result])
             del self._finished[: len(batch)]
             self._release(batch)
+            self._committed.set()
         return 0 if self._finished else None
 
     async def _commit(self, batch: list[Finished]) -> None:
@@ -89,7 +98,8 @@ class Committer:
                     await self._commit(batch[: len(batch) // 2])
                     batch = batch[len(batch) // 2 :]
                 else:
-                    log.error("result not stored", run_id=batch[0][0].job.id, exc_info=error)
+                    ids = {"run_id": batch[0][0].job.id, "schedule_id": batch[0][0].job.schedule_id}
+                    log.error("result not stored", **ids, exc_info=error)
                     batch = [(batch[0][0], endings.FAULT)]
             else:
                 _report(batch)
@@ -175,6 +185,5 @@ def _report(batch: list[Finished]) -> None:
         if state != PARKED:
             queue.count_ended(state, runs)
     for turn, result in batch:
-        if result.reason:
-            job = turn.job
-            log.info("run ended", run_id=job.id, schedule_id=job.schedule_id, reason=result.reason)
+        if result.state != PARKED:
+            queue.log_ended(turn.job.id, turn.job.schedule_id, result)

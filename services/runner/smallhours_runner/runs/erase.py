@@ -16,6 +16,7 @@ async def forget(db: Database, user_id: str, _pseudonym: str) -> bool:
         run_ids = [row[0] for row in rows]
         ending = endings.cancelled("USER_ERASED", "Its user was erased.")
         await queue.cancel(db, conn, run_ids, ending, started_too=True)
+        await conn.execute("DELETE FROM runner.events WHERE run_id = ANY ($1)", run_ids)
         deleted = await conn.execute(
             "DELETE FROM runner.runs WHERE id = ANY ($1) AND end_time IS NOT NULL", run_ids
         )

@@ -28,6 +28,9 @@ _RUNS = f"""
                 WHERE later.schedule_id = r.schedule_id AND later.id > r.id AND later.state > 3
                   AND later.state = 4 AND later.reply_sequence IS NOT NULL
                 ORDER BY later.id LIMIT 1))
+        RETURNING id
+    ), streams AS (
+        DELETE FROM runner.events WHERE run_id = ANY (ARRAY(SELECT id FROM deleted))
     ) SELECT id FROM seen ORDER BY id DESC LIMIT 1"""
 _EVENTS = f"""
     WITH seen AS (

@@ -17,11 +17,11 @@ from smallhours.runner.v1 import runs_pb2
 from smallhours.service import telemetry
 from smallhours.service.batcher import Batcher
 from smallhours.service.lifecycle import Service
-from smallhours.service.loops import is_outage
+from smallhours.service.loops import is_outage, patiently
 from smallhours_runner import settings
 from smallhours_runner.credits import ledger
 from smallhours_runner.runs import endings, leases, queue
-from smallhours_runner.runs.authority import Authority, patiently
+from smallhours_runner.runs.authority import Authority
 from smallhours_runner.runs.commit import Committer
 from smallhours_runner.runs.events import EventWriter
 from smallhours_runner.runs.live import LiveTurn
@@ -53,7 +53,7 @@ class Worker:
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopped_at: dict[LiveTurn, float] = {}
         self.precedence = Precedence()
-        self._committer = Committer(service, self.precedence, self._release)
+        self.committer = Committer(service, self.precedence, self._release)
         self._events = EventWriter(service)
         self._row_objection = Batcher[LiveTurn, Result | None](
             lambda turns: leases.objections(runtime.db.pool, turns)
@@ -94,7 +94,13 @@ class Worker:
         task = turn.task = asyncio.current_task()
         structlog.contextvars.bind_contextvars(run_id=job.id, schedule_id=job.schedule_id)
         try:
-            with telemetry.span("run", turn.traceparent, run_id=job.id, agent_id=job.agent_id):
+            with telemetry.span(
+                "run",
+                turn.traceparent,
+                run_id=job.id,
+                schedule_id=job.schedule_id,
+                agent_id=job.agent_id,
+            ):
                 if not vetted or turn.stopped:
                     await self._vet(turn)
                 if job.budget_micros:
@@ -115,7 +121,7 @@ class Worker:
             turn.emit(runs_pb2.RunEvent(parked=runs_pb2.RunParked(calls=result.pending)))
         turn.task, turn.result = None, result
         self._tasks.discard(task)
-        self._committer.add(turn)
+        self.committer.add(turn)
 
     async def _vet(self, turn: LiveTurn) -> None:
         start_by = turn.job.start_by_micros
