@@ -20,6 +20,16 @@ QUERIES = {
     "a small user's page": lambda conn: page(conn, user_id="small", state=ACTIVE),
     "everyone's page": lambda conn: page(conn, before="00002000"),
     "paused page": lambda conn: page(conn, state=PAUSED),
+    "a rare agent's page": lambda conn: page(conn, agent_id="rare"),
+    "a rare label's page": lambda conn: page(conn, labels='{"team": "rare"}'),
+    "common agent, rare label": lambda conn: page(conn, agent_id="a", labels='{"team": "rare"}'),
+    "a common agent's page": lambda conn: page(conn, agent_id="a", before="00002000"),
+    "a common agent's paused page": lambda conn: page(conn, agent_id="a", state=PAUSED),
+    "relabel": lambda conn: conn.execute(
+        """UPDATE scheduler.schedules SET labels = jsonb_build_object('n', random()::text)
+           WHERE id = '00000100'"""
+    ),
+    "urgent": lambda conn: firings.urgent(conn, 10),
     "slots": lambda conn: schedules.count_active(conn, ["small"]),
     "open firings": lambda conn: firings.open_after(conn, ("", EPOCH), 10),
     "lock firings": lambda conn: firings.lock_open(conn, SOME),
@@ -39,8 +49,9 @@ def page(conn, state=0, **filters):
 
 
 async def fill(conn):
-    rows = [Stored(f"{n:08}", "large", next_run_time=EPOCH) for n in range(1, 5000)]
-    await schedules.insert(conn, [Stored("00000000", "small"), *rows, Stored(new_id(), "other")])
+    rows = [Stored(f"{n:08}", "large", agent_id="a", next_run_time=EPOCH) for n in range(1, 5000)]
+    oldest = Stored("00000000", "small", agent_id="rare", labels='{"team": "rare"}')
+    await schedules.insert(conn, [oldest, *rows, Stored(new_id(), "other")])
     await conn.execute(
         """INSERT INTO scheduler.firings (schedule_id, id, user_id, due_time, lease_time)
            SELECT id, 'run', user_id, now(), now() FROM scheduler.schedules;
@@ -51,19 +62,20 @@ async def fill(conn):
 
 
 @pytest.mark.parametrize("analysed", ["never", "empty", "full"])
-async def test_no_query_reads_a_whole_table(cluster, analysed):
+async def test_no_query_reads_a_whole_table(cluster, analysed, monkeypatch):
+    monkeypatch.setattr(schedules, "_COMMON", 100)
     async with (
         lifecycle.running(app.NAME, cluster.env, app.MIGRATIONS) as service,
         service.db.transaction() as conn,
     ):
         if analysed == "empty":
-            await conn.execute("ANALYZE scheduler.schedules, scheduler.firings")
+            await conn.execute("ANALYZE")
         # From its sixth run on, PostgreSQL may keep a statement's plan.
         for query in [*QUERIES.values()] * 7:
             await query(conn)
         await fill(conn)
         if analysed == "full":
-            await conn.execute("ANALYZE scheduler.schedules, scheduler.firings")
+            await conn.execute("ANALYZE")
         read = {}
         for name, query in [*QUERIES.items()] * 7:
             before = await conn.fetchval(READ)

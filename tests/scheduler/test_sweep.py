@@ -1,11 +1,15 @@
 import asyncio
+import math
 from datetime import timedelta
 
+import grpc
 import pytest
 
 from smallhours import errors
 from smallhours.scheduler.v1 import schedule_pb2 as pb
+from smallhours.stack.ports import free_port
 from smallhours.type.v1 import cause_pb2
+from smallhours_scheduler import settle
 from tests.harness import until
 from tests.scheduler.steps import (
     book,
@@ -19,6 +23,7 @@ from tests.scheduler.steps import (
 )
 
 SUCCEEDED, MISSED = pb.FIRING_OUTCOME_SUCCEEDED, pb.FIRING_OUTCOME_MISSED
+PENDING = pb.FIRING_OUTCOME_PENDING
 
 
 async def book_many(cluster, users):
@@ -148,6 +153,44 @@ async def test_the_sweep_refuses_to_start_without_its_secret(cluster):
     _, said = await sweep.communicate()
     assert sweep.returncode == 1
     assert b"WORKER_SHARED_SECRET is not set" in said
+
+
+async def test_a_sweep_with_the_wrong_secret_says_so_and_claims_nothing(cluster):
+    await cluster.start(SMALLHOURS_SWEEP="off")
+    api = cluster.api()
+    schedule = await book(api)
+    await make_due(cluster, schedule)
+    wrong = {"WORKER_SHARED_SECRET": "x" * 43}
+    sweep = await cluster.command("scheduler", "sweep", "--once", env=wrong)
+    _, said = await sweep.communicate()
+    assert sweep.returncode == 1
+    assert b"WORKER_SHARED_SECRET is wrong" in said
+    assert not await firings(api, schedule)
+    assert not (await api.GetSweepStatus()).sweeper_alive
+
+
+async def test_a_trigger_and_a_failed_handoff_do_not_wait_for_a_herd(cluster, monkeypatch):
+    monkeypatch.setattr(settle, "_MAX_YIELD", math.inf)
+    expect, step = settle.Settler.expect, settle.Settler.step
+
+    async def in_an_endless_herd(settler):
+        expect(settler, 10**6)
+        return await step(settler)
+
+    monkeypatch.setattr(settle.Settler, "step", in_an_endless_herd)
+    await cluster.start(SMALLHOURS_SWEEP="off")
+    api = cluster.api()
+    triggered, failed = await book(api, prompt="Triggered"), await book(api, prompt="Failed")
+    await api.TriggerSchedule(id=triggered.id)
+    await make_due(cluster, failed)
+    with pytest.raises(grpc.aio.AioRpcError):
+        await sweep_once(cluster, SERVER_INTERNAL_URL=f"127.0.0.1:{free_port()}")
+
+    async def both_ran():
+        return sorted(await texts(cluster, api)) == ["Failed", "Triggered"]
+
+    await until(both_ran)
+    assert [firing.outcome for firing in await firings(api, triggered)] == [PENDING]
 
 
 async def test_pausing_records_the_occurrences_that_no_sweep_reached(cluster):

@@ -25,7 +25,8 @@ async def _run(command: str, once: bool) -> str:
     try:
         failed = await app.sweep_once(os.environ)
     except grpc.aio.AioRpcError as error:
-        return f"the runner or the grants service answered {describe(error)}. {_STILL_OWED}"
+        answer = describe(error).rstrip(".")
+        return f"the runner or the grants service answered {answer}. {_STILL_OWED}"
     return f"{failed} handoffs did not get through. {_STILL_OWED}" if failed else ""
 
 

@@ -77,6 +77,8 @@ async def sweep_once(env: settings.Env) -> int:
     settings.WORKER_SHARED_SECRET(env)
     async with lifecycle.running(NAME, env, MIGRATIONS) as service:
         db, near = service.db, Neighbours(service)
+        # A sweep that can start nothing must not move clocks, nor pass for a live one.
+        await near.require_welcome()
         handoffs = Handoffs(db, near)
         settler = settle.Settler(db, near, handoffs)
         sweeper = sweep.Sweep(db, handoffs, settler.expect, expect_within)

@@ -109,6 +109,16 @@ async def open_after(conn: Executor, after: tuple[str, datetime], limit: int) ->
     )
 
 
+async def urgent(conn: Executor, limit: int) -> list[Key]:
+    """Those known to need a handoff: triggered, or let go after one that failed."""
+    rows = await conn.fetch(
+        f"""SELECT schedule_id, id FROM scheduler.firings
+            WHERE outcome = {PENDING} AND (triggered OR handoff_failed) AND lease_time <= now()
+            ORDER BY lease_time LIMIT (SELECT {limit:d})"""
+    )
+    return [(row[0], row[1]) for row in rows]
+
+
 async def mark_running(conn: Executor, keys: Sequence[Key]) -> None:
     query = f"UPDATE scheduler.firings SET outcome = {RUNNING} WHERE {_UNLOCKED}"
     await conn.execute(query, *zip(*keys, strict=True))

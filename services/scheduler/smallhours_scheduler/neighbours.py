@@ -1,7 +1,10 @@
 """The runner and the grants service, as the scheduler calls them."""
 
+import grpc
+
 from smallhours import settings
 from smallhours.grants.v1.grants_pb2_grpc import GrantServiceStub
+from smallhours.runner.v1.handoff_pb2 import CollectOutcomesRequest
 from smallhours.runner.v1.handoff_pb2_grpc import HandoffServiceStub
 from smallhours.service import peers
 from smallhours.service.lifecycle import Service
@@ -17,6 +20,15 @@ class Neighbours:
         self.runner = HandoffServiceStub(service.dial(runner))
         self.grants_channel = service.dial(settings.GRANTS_ADDR(env))
         self.grants = GrantServiceStub(self.grants_channel)
+
+    async def require_welcome(self) -> None:
+        """Raises if the runner refuses the secret. One that cannot be reached refuses nothing."""
+        try:
+            await self.runner.CollectOutcomes(CollectOutcomesRequest(), **self.to_runner())
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                name = settings.WORKER_SHARED_SECRET.name
+                raise settings.SettingError(f"{name} is wrong: the runner refuses it.") from None
 
     def to_runner(self) -> peers.CallOptions:
         return peers.options(self._worker_secret)

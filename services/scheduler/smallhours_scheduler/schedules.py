@@ -15,6 +15,8 @@ _COLUMNS = ", ".join(f'"{name}"' for name in Stored._fields)
 _VALUES = ", ".join(f"${n + 1}" for n in range(len(Stored._fields)))
 _SELECT = f"SELECT {_COLUMNS} FROM scheduler.schedules"
 _USER_LOCKS = 1
+# An agent or label with this many schedules is counted no further.
+_COMMON = 2000
 
 # What a handoff takes from its schedule, in the order that `handoff` unpacks it.
 HANDOFF_COLUMNS = """s.id, s.user_id, s.agent_id, s.channel_id, s.prompt, s.time_zone,
@@ -117,7 +119,13 @@ async def page(
     first = f"LIMIT (SELECT {where.arg(limit)}::int)"
     if not user_id:
         in_state = f"AND state = {state:d}" if state else ""
-        query = f"{_SELECT} WHERE {where} {in_state} ORDER BY id DESC {first}"
+        if term := await _narrowest_term(conn, agent_id, labels, state):
+            query = f"""SELECT s.* FROM scheduler.terms, LATERAL (
+                    {_SELECT} WHERE id = schedule_id AND {where} {in_state} LIMIT 1) s
+                WHERE term = {where.arg(term)} AND schedule_id < {where.arg(before or "g")}
+                ORDER BY schedule_id DESC {first}"""
+        else:
+            query = f"{_SELECT} WHERE {where} {in_state} ORDER BY id DESC {first}"
         return await _fetch(conn, query, *where.args)
     # The user's index is in id order within each state, so the states are merged. ANY keeps
     # user_id in the ordering, which rules out a walk through everyone's ids.
@@ -128,6 +136,25 @@ async def page(
     )
     query = f"SELECT * FROM ({' UNION ALL '.join(parts)}) merged ORDER BY id DESC {first}"
     return await _fetch(conn, query, *where.args)
+
+
+async def any_of_agent(conn: Executor, agent_id: str) -> bool:
+    query = """SELECT EXISTS (SELECT FROM scheduler.terms
+                              WHERE term = (SELECT * FROM scheduler.terms_of($1, '{}')))"""
+    return bool(await conn.fetchval(query, agent_id))
+
+
+async def _narrowest_term(conn: Executor, agent_id: str, labels: str, state: int) -> str | None:
+    """The filter's agent or label with the fewest schedules, if any beats the index of states."""
+    if not agent_id and not labels:
+        return None
+    [(term, count)] = await conn.fetch(
+        f"""SELECT wanted, (SELECT count(*) FROM (
+                SELECT FROM scheduler.terms WHERE term = wanted LIMIT (SELECT {_COMMON})) some_rows)
+            FROM scheduler.terms_of($1, $2) wanted ORDER BY count LIMIT 1""",
+        *(agent_id, labels or "{}"),
+    )
+    return None if count == _COMMON and state > ACTIVE else str(term)
 
 
 async def disabled(

@@ -29,6 +29,8 @@ _YIELD_PER_FIRING = 0.00015
 # but no longer than this in all.
 _MAX_YIELD = 10.0
 _FIRST_LOOK = 0.025
+# Meanwhile, triggered firings and failed handoffs are still sent this often.
+_URGENT_EVERY = 0.25
 
 
 class Settler:
@@ -39,6 +41,7 @@ class Settler:
         self._cursor = _START
         self._busy_until = self._rest_until = self._last_new = self._worked = 0.0
         self._yielding_since: float | None = None
+        self._sent_urgent = 0.0
 
     def expect(self, claimed: int) -> None:
         """Says that this many firings are on their way to the runner."""
@@ -53,7 +56,11 @@ class Settler:
         if began < self._busy_until:
             self._yielding_since = self._yielding_since or began
             if began - self._yielding_since < _MAX_YIELD:
-                return self._busy_until - began
+                if began - max(self._yielding_since, self._sent_urgent) >= _URGENT_EVERY:
+                    self._sent_urgent = began
+                    if keys := await firings.urgent(self._db.pool, _BATCH):
+                        await self._handoffs.send_again(keys)
+                return min(self._busy_until - began, _URGENT_EVERY)
         more = await self.next_batch()
         ended = time.monotonic()
         self._worked += ended - began

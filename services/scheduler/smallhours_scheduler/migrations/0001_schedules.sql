@@ -50,6 +50,36 @@ CREATE INDEX schedules_due ON scheduler.schedules (next_run_time)
 CREATE INDEX schedules_by_user ON scheduler.schedules (user_id, state, id);
 CREATE INDEX schedules_switched_off ON scheduler.schedules (state, id) WHERE state <> 1;
 
+-- Finds everyone's schedules by agent or label. Indexes on schedules would do the same, but each
+-- claim would write to them; this changes only when the agent or the labels do.
+CREATE TABLE scheduler.terms (
+    term text COLLATE "C",
+    schedule_id text COLLATE "C",
+    PRIMARY KEY (term, schedule_id)
+);
+CREATE FUNCTION scheduler.terms_of(agent_id text, labels jsonb) RETURNS SETOF text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT 'agent ' || agent_id WHERE agent_id <> ''
+    UNION ALL SELECT 'label ' || length(key) || ' ' || key || value FROM jsonb_each_text(labels)
+$$;
+CREATE FUNCTION scheduler.keep_terms() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP <> 'INSERT' THEN
+        DELETE FROM scheduler.terms WHERE schedule_id = OLD.id
+            AND term = ANY (ARRAY(SELECT * FROM scheduler.terms_of(OLD.agent_id, OLD.labels)));
+    END IF;
+    IF TG_OP <> 'DELETE' THEN
+        INSERT INTO scheduler.terms
+        SELECT term, NEW.id FROM scheduler.terms_of(NEW.agent_id, NEW.labels) term;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER add_or_drop_terms AFTER INSERT OR DELETE ON scheduler.schedules
+    FOR EACH ROW EXECUTE FUNCTION scheduler.keep_terms();
+CREATE TRIGGER change_terms AFTER UPDATE OF agent_id, labels ON scheduler.schedules
+    FOR EACH ROW WHEN ((OLD.agent_id, OLD.labels) <> (NEW.agent_id, NEW.labels))
+    EXECUTE FUNCTION scheduler.keep_terms();
+
 CREATE TABLE scheduler.firings (
     schedule_id text COLLATE "C" NOT NULL,
     -- Derived from the schedule and the due time, and sorts by the due time.
@@ -79,6 +109,8 @@ CREATE TABLE scheduler.firings (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 -- By due_time, so that the planner cannot take the primary key for it and walk through history.
 CREATE INDEX firings_open ON scheduler.firings (schedule_id, due_time) WHERE outcome <= 2;
+CREATE INDEX firings_urgent ON scheduler.firings (lease_time)
+    WHERE outcome = 1 AND (triggered OR handoff_failed);
 CREATE INDEX firings_to_withdraw ON scheduler.firings (create_time) WHERE withdrawal IS NOT NULL;
 CREATE INDEX firings_by_age ON scheduler.firings (end_time) WHERE end_time IS NOT NULL;
 
