@@ -10,7 +10,7 @@ from smallhours import errors
 from smallhours.scheduler.v1 import schedule_pb2 as pb
 from smallhours.scheduler.v1 import scheduler_pb2 as calls
 from smallhours.service.ids import new_id
-from tests.scheduler.steps import book, get, paid_agent, texts, update
+from tests.scheduler.steps import book, fire, get, in_state, paid_agent, texts, update
 
 ACTIVE, PAUSED = pb.SCHEDULE_STATE_ACTIVE, pb.SCHEDULE_STATE_PAUSED
 REMINDER = {"agent_id": "reminder", "prompt": "Stand-up", "when": "daily"}
@@ -233,6 +233,21 @@ async def test_an_admin_sees_everyone_and_others_see_only_their_own(cluster, api
     assert await listed(stranger) == []
 
 
+async def test_the_admins_filters_follow_edits_and_deletions(cluster, api):
+    admin = cluster.api("")
+    first, second = [await book(api, labels={"team": "ops", "tier": "1"}) for _ in range(2)]
+    page = await admin.ListSchedules(agent_id="reminder", labels={"tier": "1"}, page_size=1)
+    rest = {"agent_id": "reminder", "labels": {"tier": "1"}, "page_token": page.next_page_token}
+    assert (page.schedules[0].id, await listed(admin, **rest)) == (second.id, [first.id])
+    await update(api, first, labels={"team": "sales", "tier": "1"}, agent_id="competitor-watch")
+    assert await listed(admin, labels={"team": "ops"}) == [second.id]
+    assert await listed(admin, labels={"team": "sales"}, agent_id="competitor-watch") == [first.id]
+    assert await listed(admin, labels={"team": "sales"}, agent_id="reminder") == []
+    for schedule in (first, second):
+        await api.DeleteSchedule(id=schedule.id)
+    assert await cluster.sql.fetchval("SELECT count(*) FROM scheduler.terms") == 0
+
+
 def package(**whens):
     return [REMINDER | {"name": name, "when": when} for name, when in whens.items()]
 
@@ -277,3 +292,36 @@ async def test_a_set_that_cannot_be_applied_changes_nothing(api):
 async def test_concurrent_applies_of_one_set_create_it_once(api):
     await asyncio.gather(*(apply(api, package(a="daily", b="weekly")) for _ in range(5)))
     assert len(await listed(api)) == 2
+
+
+async def test_a_new_zone_leaves_a_set_with_a_finished_one_shot_valid(api):
+    schedules = package(welcome="in:1ms", report="every:90m")
+    welcome, report = (await api.ApplySchedules(set_name="s", schedules=schedules)).changes
+    await in_state(api, welcome.schedule, pb.SCHEDULE_STATE_FINISHED)
+    moved = [schedule | {"time_zone": "Asia/Tokyo"} for schedule in schedules]
+    after = (await api.ApplySchedules(set_name="s", schedules=moved)).changes
+    assert [list(change.fields) for change in after] == [["time_zone"], ["time_zone"]]
+    assert after[0].schedule.state == pb.SCHEDULE_STATE_FINISHED
+    assert after[1].schedule.next_run_time == report.schedule.next_run_time
+
+
+async def test_a_hold_or_release_that_misses_its_mark_warns(cluster, api):
+    admin = cluster.api("")
+    await book(api)
+    assert not (await admin.HoldFiring(hold={"agent_id": "reminder"})).warnings
+    [typo] = (await admin.HoldFiring(hold={"agent_id": "remnider"})).warnings
+    assert "No schedule has the agent 'remnider'" in typo
+    [left] = (await admin.ReleaseFiring(agent_id="remnider")).warnings
+    assert "'reminder' on hold" in left
+    assert not (await admin.ReleaseFiring(agent_id="reminder")).warnings
+
+
+async def test_resuming_in_bulk_leaves_off_a_schedule_whose_agent_is_still_gone(cluster, api):
+    agent_id = await paid_agent(api)
+    schedule = await book(api, agent_id=agent_id)
+    await api.DeleteAgent(id=agent_id)
+    await fire(cluster, api, schedule)
+    still_gone = await cluster.api("").ResumeSchedules(cause="CAUSE_OWNER")
+    assert (still_gone.resumed, still_gone.left_off) == (0, 1)
+    await paid_agent(api)
+    assert (await cluster.api("").ResumeSchedules(cause="CAUSE_OWNER")).resumed == 1

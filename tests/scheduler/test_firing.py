@@ -159,7 +159,7 @@ async def test_a_one_shot_that_fails_is_finished_with_one_message(model, cluster
     assert outcomes(await settled(api, schedule)) == [FAILED]
     assert (await get(api, schedule)).state == pb.SCHEDULE_STATE_FINISHED
     [text] = await texts(cluster, api)
-    assert "will not run again" in text
+    assert "will not run again unless you update it" in text
 
 
 async def test_a_one_shot_moved_while_it_runs_fires_at_the_new_time(model, cluster, api):

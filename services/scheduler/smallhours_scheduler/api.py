@@ -233,7 +233,10 @@ class SchedulerHandlers:
             hold = await liveness.hold(conn, agent_id, note)
             await audit.record(self._db, conn, audit.Entry(caller, "firing.hold", agent_id))
         self._warnings.forget()
-        return pb.HoldFiringResponse(hold=hold)
+        response = pb.HoldFiringResponse(hold=hold)
+        if agent_id and not await schedules.any_of_agent(self._db.pool, agent_id):
+            response.warnings.append(f"No schedule has the agent {agent_id!r}. Check its id.")
+        return response
 
     async def ReleaseFiring(
         self, request: pb.ReleaseFiringRequest, caller: Principal
@@ -244,7 +247,8 @@ class SchedulerHandlers:
             await audit.record(self._db, conn, audit.Entry(caller, "firing.release", agent_id))
             await self._db.notify(conn, changes.DUE_TOPIC)
         self._warnings.forget()
-        return pb.ReleaseFiringResponse()
+        left = await liveness.holds(self._db.pool)
+        return pb.ReleaseFiringResponse(warnings=map(liveness.hold_warning, left))
 
     async def ResumeSchedules(
         self, request: pb.ResumeSchedulesRequest, caller: Principal

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from smallhours.scheduler.v1 import schedule_pb2
 from smallhours_scheduler.stored import ACTIVE, EPOCH, FINISHED, Stored
-from smallhours_scheduler.when import Rule, WhenError, find_zone, first_time, one_instant
+from smallhours_scheduler.when import (
+    Every,
+    Once,
+    Rule,
+    WhenError,
+    find_zone,
+    first_time,
+    one_instant,
+)
 
 DEFAULT_TIME_LIMIT = 15 * 60
 MICROSECOND = timedelta(microseconds=1)
@@ -79,7 +87,7 @@ def edited(old: Stored, new: Stored, now: datetime, floor: timedelta, *, rebook:
     """`new` with the clock and state that follow from the edit. `rebook` counts `when` from now."""
     new = new._replace(anchor_time=now if rebook else old.anchor_time, update_time=now)
     upcoming = old.next_run_time
-    if rebook or new.time_zone != old.time_zone:
+    if rebook or _moved_by_zone(old, new):
         rule = new.rule()
         upcoming = _first_before_end(rule, new, now, floor)
         new = new._replace(recurring=rule.shortest_gap() is not None)
@@ -96,6 +104,19 @@ def edited(old: Stored, new: Stored, now: datetime, floor: timedelta, *, rebook:
         if new.spent and not old.spent:
             return new.finished(now, cut_short=True)
     return new._replace(version=old.version + 1)
+
+
+def _moved_by_zone(old: Stored, new: Stored) -> bool:
+    """A delay, an instant with an offset and an elapsed interval are the same in every zone."""
+    if new.time_zone == old.time_zone:
+        return False
+    try:
+        before, after = old.rule(), new.rule()
+    except WhenError:
+        return True
+    if isinstance(before, Once) and isinstance(after, Once):
+        return before.time != after.time
+    return not isinstance(after, Every) or after.wall_clock
 
 
 def budget_period_start(period: int, time_zone: str, moment: datetime) -> datetime:

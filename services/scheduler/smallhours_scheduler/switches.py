@@ -18,7 +18,7 @@ from smallhours_scheduler import (
     settle,
     wording,
 )
-from smallhours_scheduler.booking import Bookings
+from smallhours_scheduler.booking import Bookings, place
 from smallhours_scheduler.stored import ACTIVE, DISABLED, FINISHED, PAUSED, Stored
 from smallhours_scheduler.when import WhenError
 
@@ -76,6 +76,8 @@ async def resume_all(
     ):
         after, owners = found[-1].id, {row.user_id for row in found}
         taken = would_take if request.dry_run else {}
+        answers = await bookings.check_all([place(row) for row in found])
+        refused = {row.id for row, check in zip(found, answers, strict=True) if check.refusal}
         async with db.transaction() as conn:
             now = await schedules.lock_users(conn, owners)
             active = await schedules.count_active(conn, owners)
@@ -84,7 +86,7 @@ async def resume_all(
                 if old.state != DISABLED:
                     continue
                 owner = old.user_id
-                new = _resumed_if_possible(bookings, old, now)
+                new = None if old.id in refused else _resumed_if_possible(bookings, old, now)
                 if new and active[owner] + taken.get(owner, 0) < bookings.limits.max_enabled:
                     taken[owner] = taken.get(owner, 0) + 1
                     resumed.append((old, new))

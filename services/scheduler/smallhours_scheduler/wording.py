@@ -4,7 +4,7 @@ from smallhours.runner.v1.handoff_pb2 import Notice, Outcome
 from smallhours.scheduler.v1 import schedule_pb2
 from smallhours.service.ids import new_id
 from smallhours.type.v1 import cause_pb2
-from smallhours_scheduler.stored import ACTIVE, Stored
+from smallhours_scheduler.stored import DISABLED, PAUSED, Stored
 
 _WHO_ACTS = {
     cause_pb2.CAUSE_OWNER: "This needs a change from the schedule's owner.",
@@ -15,8 +15,10 @@ _MAX_DETAIL = 1000
 
 
 def failed(schedule: Stored, outcome: Outcome, limit: int) -> Notice:
-    if schedule.state != ACTIVE or schedule.spent:
-        then = "It will not run again unless you reschedule or resume it."
+    if schedule.state in (PAUSED, DISABLED):
+        then = "It is switched off, and will not run again unless you resume it."
+    elif schedule.spent:
+        then = "It will not run again unless you update it."
     else:
         then = (
             "It will try again at its next time. Further failures stay silent, "

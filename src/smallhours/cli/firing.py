@@ -34,8 +34,6 @@ def release(*, agent: Agent = "", options: Options = PLAIN) -> None:
     with options.connect() as client:
         reply = client.release_firing(agent_id=agent)
         output.result(options.json, reply, f"Released {agent or 'the hold on every agent'}.")
-        # Its warnings name any hold that is left.
-        client.get_sweep_status()
 
 
 @firing.command
