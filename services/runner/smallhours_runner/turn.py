@@ -10,12 +10,15 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from smallhours.runner.v1 import agents_pb2, runs_pb2
 from smallhours.service.db import Connection
+from smallhours.service.loops import patiently
 from smallhours.type.v1 import access_pb2, cause_pb2
 from smallhours_runner.runtime import Runtime
+
+T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -156,6 +159,18 @@ class Turn(abc.ABC):
         Every write for a run goes through one. It still opens while the run is being cancelled,
         so that a model call can be settled.
         """
+
+    async def write(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """Does the work in a fenced transaction, and through an outage does it again.
+
+        It must be safe to repeat: a commit may have gone through with only its answer lost.
+        """
+
+        async def attempt() -> T:
+            async with self.fenced() as conn:
+                return await work(conn)
+
+        return await patiently(attempt)
 
     @abc.abstractmethod
     async def add_cost(self, conn: Connection, micros: int) -> None:

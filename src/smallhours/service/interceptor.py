@@ -32,6 +32,9 @@ Context = grpc.aio.ServicerContext[bytes, Any]
 CALLS = Counter("smallhours_rpc", "Calls served", ["method", "code"])
 SECONDS = Histogram("smallhours_rpc_seconds", "How long unary calls took", ["method"])
 
+_OUTAGE_LOG_SECONDS = 10
+_quiet_until: dict[str, float] = {}
+
 log = structlog.get_logger()
 
 
@@ -84,6 +87,7 @@ class Interceptor:
         access, name = declared_access(method), method.name
         request_type = message_factory.GetMessageClass(method.input_type)
         succeeded, seconds = CALLS.labels(name, "OK"), SECONDS.labels(name)
+        CALLS.labels(name, "INTERNAL")  # from 0, so that an alert sees the first
 
         async def call(body: bytes, context: Context) -> Message | None:
             began = time.perf_counter()
@@ -160,17 +164,24 @@ def _parse(request_type: type[Message], body: bytes, caller: Principal) -> Messa
     return request
 
 
+def _log_outage(event: str, method: str, failure: Exception) -> None:
+    """An outage fails every call alike. The metrics count them, and the log only says why."""
+    if (now := time.monotonic()) >= _quiet_until.get(event, 0):
+        _quiet_until[event] = now + _OUTAGE_LOG_SECONDS
+        log.warning(event, method=method, error=describe(failure))
+
+
 def _as_error(failure: Exception, method: str, access: Access) -> errors.Error:
     if isinstance(failure, errors.Error):
         return failure
     if isinstance(failure, grpc.aio.AioRpcError):
-        log.warning("another service failed", method=method, error=describe(failure))
+        _log_outage("another service failed", method, failure)
         return errors.Unavailable(
             "PEER_UNAVAILABLE",
             f"{method} needs another service, which answered {failure.code().name}. Try again.",
         )
     if is_transient(failure):
-        log.warning("the database failed", method=method, error=describe(failure))
+        _log_outage("the database failed", method, failure)
         return errors.Unavailable("DATABASE_UNAVAILABLE", "The database did not answer. Try again.")
     unstorable = isinstance(failure, asyncpg.DataError | asyncpg.ProgramLimitExceededError)
     if unstorable and access_pb2.ROLE_SCHEDULER in access.roles:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import grpc
 import structlog
@@ -10,6 +11,7 @@ import structlog
 from smallhours.errors import Unavailable
 from smallhours.service.db import is_transient, pause
 
+T = TypeVar("T")
 # Gives the seconds until it should run again, or None for the loop's usual interval.
 Step = Callable[[], Awaitable[float | None]]
 
@@ -19,6 +21,17 @@ log = structlog.get_logger()
 def is_outage(error: BaseException) -> bool:
     """True when the database or another service is at fault, and not this code."""
     return is_transient(error) or isinstance(error, grpc.aio.AioRpcError | Unavailable)
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeats through an outage, until it works or the caller is cancelled."""
+    while True:
+        try:
+            return await attempt()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+        await asyncio.sleep(0.25)
 
 
 def describe(error: BaseException) -> str:

@@ -1,10 +1,13 @@
-"""JSON logs, and traces when OTEL_EXPORTER_OTLP_ENDPOINT is set."""
+"""JSON logs, counters, and traces when OTEL_EXPORTER_OTLP_ENDPOINT is set."""
 
 import contextlib
 import logging
+import os
 import sys
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
+import prometheus_client
 import structlog
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -45,6 +48,10 @@ def configure(service: str, env: settings.Env) -> None:
         structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=processors)
     )
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    # gRPC's core writes plain text, such as a line for each stray connection to a TLS port.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     if endpoint := OTLP_ENDPOINT(env):
         _export_traces(service, endpoint)
 
@@ -59,6 +66,14 @@ def _export_traces(service: str, endpoint: str) -> None:
     provider = TracerProvider(resource=Resource.create({"service.name": f"smallhours-{service}"}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint=endpoint)))
     _tracer = provider.get_tracer("smallhours")
+
+
+def counter(name: str, text: str, label: str, values: Iterable[str]) -> prometheus_client.Counter:
+    """Its series start at 0, since `increase` does not see the event that creates one."""
+    made = prometheus_client.Counter(name, text, [label])
+    for value in values:
+        made.labels(value)
+    return made
 
 
 def span(name: str, parent: str = "", **attributes: str | int) -> AbstractContextManager[object]:

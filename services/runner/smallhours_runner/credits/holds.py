@@ -7,27 +7,27 @@ dies in between, whoever ends the run releases the hold, and the call costs the 
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, TypeVar
-
-from prometheus_client import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from smallhours.runner.v1 import credits_pb2, runs_pb2
-from smallhours.service import ids
-from smallhours.service.db import Connection, is_transient
+from smallhours.service import ids, telemetry
+from smallhours.service.db import Connection
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
 from smallhours_runner import journal
 from smallhours_runner.credits import accounts, ledger
 from smallhours_runner.credits.accounts import Account, Split, dollars
 from smallhours_runner.turn import Job, Result, Stop, Turn, failure
 
-T = TypeVar("T")
-
-# How long a run waits for other runs' holds to close, and for the database to come back.
+# How long a run waits for other runs' holds to close.
 WAIT_SECONDS = 60.0
-OUTAGE_SECONDS = 30.0
 
-SPENT = Counter("smallhours_spent_micros", "Credit charged, in millionths of a dollar", ["pool"])
+SPENT = telemetry.counter(
+    "smallhours_spent_micros",
+    "Credit charged, in millionths of a dollar",
+    "pool",
+    accounts.Split._fields,
+)
 
 
 class Hold(NamedTuple):
@@ -40,7 +40,7 @@ async def take(turn: Turn, micros: int) -> Hold:
     _check_limits(turn, micros)
     hold, job = Hold(ids.new_id(), micros), turn.job
     deadline, wait = time.monotonic() + WAIT_SECONDS, 0.05
-    while micros and (account := await _fenced(turn, lambda conn: _open(conn, job, hold))):
+    while micros and (account := await turn.write(lambda conn: _open(conn, job, hold))):
         held_by_others = accounts.draw(account.balance, micros, job.purchased_credits_only)
         if not held_by_others or time.monotonic() > deadline:
             raise Stop(
@@ -159,7 +159,7 @@ async def _settle(
         await journal.append(turn.runtime.db, conn, charge_ids=[booked["id"]])
         charged = split
 
-    await _fenced(turn, close)
+    await turn.write(close)
     for pool, amount in charged._asdict().items():
         SPENT.labels(pool).inc(amount)
 
@@ -193,16 +193,3 @@ async def release_runs(conn: Connection, run_ids: Sequence[str]) -> None:
 async def release_user(conn: Connection, user_id: str) -> None:
     rows = await conn.fetch("SELECT run_id FROM runner.holds WHERE user_id = $1", user_id)
     await release_runs(conn, [row["run_id"] for row in rows])
-
-
-async def _fenced(turn: Turn, work: Callable[[Connection], Awaitable[T]]) -> T:
-    """Repeats the work, which must be safe to repeat, through a short outage of the database."""
-    deadline = time.monotonic() + OUTAGE_SECONDS
-    while True:
-        try:
-            async with turn.fenced() as conn:
-                return await work(conn)
-        except Exception as error:
-            if not is_transient(error) or time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(0.25)

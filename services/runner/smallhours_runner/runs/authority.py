@@ -1,8 +1,6 @@
 """Whether a run may go on, and what its grant opens. An outage means wait, never yes or no."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import grpc
 
@@ -10,26 +8,12 @@ from smallhours import errors
 from smallhours.grants.v1 import grants_pb2, grants_pb2_grpc
 from smallhours.service import peers
 from smallhours.service.callers import AskGrants
-from smallhours.service.loops import is_outage
 from smallhours.type.v1 import access_pb2
 from smallhours.type.v1.access_pb2 import Principal
 from smallhours_runner.agents import registry
 from smallhours_runner.runs import endings, leases, records
 from smallhours_runner.runtime import Runtime
 from smallhours_runner.turn import Result
-
-T = TypeVar("T")
-
-
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeats through an outage, until it works or the caller is cancelled."""
-    while True:
-        try:
-            return await attempt()
-        except Exception as error:
-            if not is_outage(error):
-                raise
-        await asyncio.sleep(0.25)
 
 
 class Authority:

@@ -9,8 +9,8 @@ from typing import Protocol
 
 from smallhours.runner.v1 import runs_pb2
 from smallhours.service.db import Connection
+from smallhours.service.loops import patiently
 from smallhours_runner.runs import leases, records
-from smallhours_runner.runs.authority import patiently
 from smallhours_runner.runtime import Runtime
 from smallhours_runner.tools.values import storable
 from smallhours_runner.turn import Job, LastResult, Result, Runnable, Stop, Turn
