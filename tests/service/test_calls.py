@@ -68,7 +68,8 @@ async def test_unreachable_grants_means_wait_not_allowed_or_revoked(cluster, pro
         with pytest.raises(errors.Unavailable, match="grants service"):
             await attempt()
     await cluster.start("grants")
-    await until(lambda: succeeds(cluster.api().GetRun()))
+    # At once, though the channel to grants is still waiting to reconnect.
+    await cluster.api().GetRun()
 
 
 async def succeeds(call):

@@ -160,7 +160,7 @@ async def test_a_process_serves_metrics_logs_json_and_drains_on_sigterm(cluster)
         for sample in family.samples
         if sample.name == "smallhours_rpc_total" and sample.labels["method"] == "ListKeys"
     }
-    assert counts == {"OK": 1, "UNAUTHENTICATED": 1}
+    assert counts == {"OK": 1, "UNAUTHENTICATED": 1, "INTERNAL": 0}
 
     replica.process.terminate()
     assert await replica.process.wait() == 0

@@ -14,8 +14,8 @@ from smallhours.settings import SettingError
 from tests.service.firing import assert_a_schedule_fires
 
 
-def issue(folder):
-    """The settings of a certificate for 127.0.0.1, from a new authority."""
+def issue(folder, addresses=("127.0.0.1",)):
+    """The settings of a certificate for those addresses, from a new authority."""
     folder.mkdir()
     authority_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     now, pem = datetime.now(UTC), serialization.Encoding.PEM
@@ -28,10 +28,10 @@ def issue(folder):
         certificate = builder.add_extension(extension, True).sign(authority_key, hashes.SHA256())
         return certificate.public_bytes(pem)
 
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(a)) for a in addresses])
     files = {
         "CA": certify(folder.name, authority_key, x509.BasicConstraints(True, None)),
-        "CERT": certify("service", key, loopback),
+        "CERT": certify("service", key, names),
         "KEY": key.private_bytes(
             pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         ),

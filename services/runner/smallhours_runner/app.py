@@ -21,6 +21,7 @@ from smallhours.type.v1.access_pb2 import ROLE_SCHEDULER
 from smallhours_runner import erase, settings
 from smallhours_runner.agents import upkeep as agent_upkeep
 from smallhours_runner.agents.service import AgentHandlers
+from smallhours_runner.agents.watch import retention as snapshots
 from smallhours_runner.channels.retention import MessageRetention
 from smallhours_runner.channels.service import ChannelHandlers
 from smallhours_runner.credits.service import CreditHandlers
@@ -51,6 +52,8 @@ async def build(service: Service) -> None:
     start_feed(service, runtime)
     if (age := settings.MESSAGE_RETENTION(env)) is not None:
         service.repeat("message retention", MessageRetention(db, age).step, 6 * 3600)
+    if (age := settings.SNAPSHOT_RETENTION(env)) is not None:
+        service.repeat("snapshot retention", functools.partial(snapshots.step, db, age), 6 * 3600)
     apis = {
         runs_pb2: RunHandlers(runtime, worker.precedence),
         handoff_pb2: HandoffHandlers(runtime, admission, functools.partial(erase.forget, db)),
@@ -94,4 +97,6 @@ def _start_runs(service: Service, worker: Worker, authority: Authority) -> Admis
     worker.on_release = lambda: dispatch.wake() if dispatcher.backlog else None
     service.repeat("rescue", rescuer.step, 1)
     service.repeat("run retention", Retention(service.db, service.env).step, 3600)
+    if shared.METRICS_ADDR(service.env):
+        service.repeat("metrics", functools.partial(queue.export_metrics, service.db), 5)
     return Admission(worker, authority, rescuer)

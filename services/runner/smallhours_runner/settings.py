@@ -83,6 +83,12 @@ MESSAGE_RETENTION = Setting(
     "forever",
     "How long messages are kept, or `forever`. A schedule's last result is always kept.",
 )
+SNAPSHOT_RETENTION = Setting(
+    "SMALLHOURS_SNAPSHOT_RETENTION",
+    retention,
+    "30d",
+    "How long after its last run a channel with no watchlist keeps its snapshots, or `forever`.",
+)
 FEED_RETENTION = Setting(
     "SMALLHOURS_FEED_RETENTION",
     retention,

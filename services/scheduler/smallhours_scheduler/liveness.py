@@ -82,6 +82,7 @@ async def export_metrics(db: Database) -> None:
     oldest = status.oldest_handoff_time.seconds
     metrics.SWEEPER_ALIVE.set(status.sweeper_alive)
     metrics.LAST_SWEEP.set(status.last_sweep_time.seconds)
+    metrics.HOLDS.set(len(status.holds))
     metrics.BACKLOG.set(status.handoff_backlog)
     metrics.OLDEST_HANDOFF.set(time.time() - oldest if oldest else 0)
 

@@ -13,7 +13,6 @@ from itertools import groupby
 
 from smallhours.grants.v1.grants_pb2 import RevokeGrantsRequest
 from smallhours.runner.v1.handoff_pb2 import CollectOutcomesRequest, Notice, Outcome
-from smallhours.scheduler.v1.schedule_pb2 import FiringOutcome
 from smallhours.service.db import Database, Row
 from smallhours_scheduler import changes, fatigue, firings, metrics, notices, schedules
 from smallhours_scheduler.handoff import Handoffs, last_grant_expiry
@@ -158,8 +157,7 @@ def _key(row: Row) -> firings.Key:
 
 def _observe(rows: list[Row], outcomes: list[Outcome]) -> None:
     for number, count in Counter(map(firings.outcome_of, outcomes)).items():
-        name = FiringOutcome.Name(number).removeprefix("FIRING_OUTCOME_")
-        metrics.FIRINGS.labels(name.lower()).inc(count)
+        metrics.FIRINGS.labels(metrics.OUTCOMES[number]).inc(count)
     for row, outcome in zip(rows, outcomes, strict=True):
         if outcome.start_micros:
             metrics.LATENESS.observe(outcome.start_micros / 1e6 - row["due_time"].timestamp())

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import grpc
 
@@ -91,6 +92,7 @@ class AskGrants:
     """A `Resolve` that asks the grants service. If it cannot be reached, nobody gets in."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
+        self._channel = channel
         self._keys = keys_pb2_grpc.KeyServiceStub(channel)
         self._grants = grants_pb2_grpc.GrantServiceStub(channel)
         self._answers: dict[tuple[str, str], asyncio.Task[tuple[Principal, float]]] = {}
@@ -113,11 +115,11 @@ class AskGrants:
         try:
             if token.startswith(GRANT_PREFIX):
                 request = grants_pb2.VerifyGrantRequest(token=token)
-                claims = (await self._grants.VerifyGrant(request, **_briefly())).claims
+                claims = (await self._grants.VerifyGrant(request, **self._briefly())).claims
                 return of_grant(claims), claims.expire_time
             named = [transport.header(transport.USER_HEADER, user_id)] if user_id else []
             reply = await self._keys.GetPrincipal(
-                keys_pb2.GetPrincipalRequest(), **_briefly(token, *named)
+                keys_pb2.GetPrincipalRequest(), **self._briefly(token, *named)
             )
         except grpc.aio.AioRpcError as failure:
             error = errors.from_rpc(failure)
@@ -129,7 +131,10 @@ class AskGrants:
             ) from None
         return reply.principal, reply.expire_time.seconds or float("inf")
 
-
-def _briefly(token: str = "", *headers: tuple[str, str | bytes]) -> peers.CallOptions:
-    # A slower answer could be older than the promise on revoking allows.
-    return peers.options(token, *headers) | {"timeout": 4.0}
+    def _briefly(self, token: str = "", *headers: tuple[str, str | bytes]) -> dict[str, Any]:
+        options = dict(peers.options(token, *headers))
+        if self._channel.get_state() == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+            # Grants may be back already, with the next attempt to connect a second away.
+            return options | {"timeout": 2.0, "wait_for_ready": True}
+        # A slower answer could be older than the promise on revoking allows.
+        return options | {"timeout": 4.0}

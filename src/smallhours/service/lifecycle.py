@@ -32,6 +32,8 @@ from smallhours.service.interceptor import Interceptor
 from smallhours.service.loops import Loop, Step, describe
 from smallhours.service.migrate import SchemaTooNew, migrate
 
+READY = prometheus_client.Gauge("smallhours_ready", "1 while this replica's health is SERVING")
+
 log = structlog.get_logger()
 
 
@@ -147,6 +149,7 @@ class Service:
     async def _set_health(self, *, ready: bool) -> None:
         live = not any(loop.broken for loop in self._loops)
         ready = ready and live and not self._draining
+        READY.set(ready)
         status = health_pb2.HealthCheckResponse
         for name, good in {"liveness": live, **dict.fromkeys(["", *self._apis], ready)}.items():
             await self._health.set(name, status.SERVING if good else status.NOT_SERVING)

@@ -1,7 +1,9 @@
 """What an agent privately remembers in a channel. The workspace never shows it."""
 
+from datetime import timedelta
+
 from smallhours import errors
-from smallhours.service.db import Connection, Executor
+from smallhours.service.db import Connection, Database, Executor
 from smallhours_runner.channels import directory
 from smallhours_runner.turn import MemoryChange
 
@@ -33,7 +35,7 @@ async def save(conn: Connection, channel_id: str, agent_id: str, change: MemoryC
     await conn.execute(
         f"""WITH advanced AS (
                 INSERT INTO runner.memories (channel_id, agent_id, version) VALUES ($1, $2, $3)
-                ON CONFLICT (channel_id, agent_id) DO UPDATE SET version = $3
+                ON CONFLICT (channel_id, agent_id) DO UPDATE SET version = $3, update_time = now()
             ), dropped AS (DELETE FROM runner.memory_values WHERE {_ITS} AND key = ANY ($4))
             INSERT INTO runner.memory_values (channel_id, agent_id, key, value)
             SELECT $1, $2, unnest($5::text[]), unnest($6::bytea[])
@@ -44,3 +46,26 @@ async def save(conn: Connection, channel_id: str, agent_id: str, change: MemoryC
         list(kept),
         list(kept.values()),
     )
+
+
+async def expire(db: Database, agent_id: str, path: str, age: timedelta) -> bool:
+    """Deletes a few old memories, of channels that lack the file. False when none was left."""
+    stale = """agent_id = $1 AND update_time < now() - $3::interval AND NOT EXISTS (
+        SELECT FROM runner.files f WHERE f.channel_id = m.channel_id AND f.path = $2)"""
+    args = agent_id, path, age
+    found = await db.pool.fetch(
+        f"SELECT channel_id FROM runner.memories m WHERE {stale} LIMIT 10", *args
+    )
+    if channel_ids := [row[0] for row in found]:
+        async with db.transaction() as conn:
+            # A save writes only what has changed, so the rest must not go from under it.
+            await directory.lock(conn, channel_ids)
+            await conn.execute(
+                f"""WITH gone AS (
+                        DELETE FROM runner.memories m WHERE channel_id = ANY ($4) AND {stale}
+                        RETURNING channel_id)
+                    DELETE FROM runner.memory_values WHERE agent_id = $1
+                        AND channel_id = ANY (ARRAY(SELECT channel_id FROM gone))""",
+                *(*args, channel_ids),
+            )
+    return bool(found)

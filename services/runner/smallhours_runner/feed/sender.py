@@ -13,9 +13,9 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 import structlog
-from prometheus_client import Counter
 
 from smallhours.runner.v1 import feed_pb2 as pb
+from smallhours.service import telemetry
 from smallhours.service.cipher import Undecryptable
 from smallhours.service.db import Row
 from smallhours.service.loops import describe, is_outage
@@ -35,12 +35,14 @@ _MAX_VISITS = 500
 # The whole feed as JSON is too much to send one at a time, and its entries carry their own order.
 _FEED_WIDTH = 16
 
-ATTEMPTS = Counter("smallhours_webhook_attempts", "Attempts to deliver", ["outcome"])
 _OUTCOMES: dict[int, str] = {
     pb.DELIVERY_STATE_PENDING: "will_retry",
     pb.DELIVERY_STATE_DELIVERED: "delivered",
     pb.DELIVERY_STATE_FAILED: "failed",
 }
+ATTEMPTS = telemetry.counter(
+    "smallhours_webhook_attempts", "Attempts to deliver", "outcome", _OUTCOMES.values()
+)
 
 log = structlog.get_logger()
 

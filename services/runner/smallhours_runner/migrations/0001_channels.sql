@@ -56,6 +56,7 @@ CREATE TABLE runner.memories (
     channel_id text COLLATE "C" NOT NULL,
     agent_id text COLLATE "C" NOT NULL,
     version bigint NOT NULL,
+    update_time timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (channel_id, agent_id)
 );
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from prometheus_client import Counter
+import structlog
+from prometheus_client import Gauge
 
 from smallhours.runner.v1 import runs_pb2
+from smallhours.service import telemetry
 from smallhours.service.db import Connection, Database, Executor, Row
 from smallhours.type.v1.access_pb2 import Principal
 from smallhours_runner import journal
@@ -18,10 +20,18 @@ from smallhours_runner.turn import Job, Result
 # Topics of notifications. A run's own is keyed by its id.
 QUEUE, CANCEL, RUN = "queue", "cancel", "run"
 
-ENDED = Counter("smallhours_runs_ended", "Runs that ended", ["state"])
+_ENDS = {
+    number: name.removeprefix("RUN_STATE_").lower()
+    for name, number in runs_pb2.RunState.items()
+    if number > runs_pb2.RUN_STATE_PARKED
+}
+ENDED = telemetry.counter("smallhours_runs_ended", "Runs that ended", "state", _ENDS.values())
+QUEUED = Gauge("smallhours_runs_queued", "Runs in the deployment that are waiting for a slot")
 
 # What an ended run has no more use for.
 CLEARED = "lease = NULL, lease_until = NULL, handoff = NULL, session = NULL, pending = NULL"
+
+log = structlog.get_logger()
 
 
 class Lease(NamedTuple):
@@ -34,8 +44,18 @@ def _time(micros: str) -> str:
 
 
 def count_ended(state: int, runs: int) -> None:
-    name = runs_pb2.RunState.Name(runs_pb2.RunState.ValueType(state))
-    ENDED.labels(name.removeprefix("RUN_STATE_").lower()).inc(runs)
+    ENDED.labels(_ENDS[state]).inc(runs)
+
+
+def log_ended(run_id: str, schedule_id: str, ending: Result) -> None:
+    """A run that went well is logged only at the debug level."""
+    say = log.info if ending.reason else log.debug
+    state = _ENDS[ending.state]
+    say("run ended", run_id=run_id, schedule_id=schedule_id, state=state, reason=ending.reason)
+
+
+async def export_metrics(db: Database) -> None:
+    QUEUED.set(await db.pool.fetchval("SELECT count(*) FROM runner.runs WHERE state = 1"))
 
 
 async def now_micros(conn: Executor) -> int:
@@ -103,11 +123,11 @@ async def record_unstarted(
         f"""INSERT INTO runner.runs ({_NAMES}, state, reason, detail, cause, end_time)
             SELECT {_VALUES}, $12, $13, $14, $15, now()
             FROM unnest({_ARRAYS}) AS job ({_NAMES})
-            ON CONFLICT DO NOTHING RETURNING id::text""",
+            ON CONFLICT DO NOTHING RETURNING id::text, schedule_id::text""",
         *_columns(batch),
         *(ending.state, ending.reason, ending.detail, ending.cause),
     )
-    await _announce(db, conn, [row[0] for row in rows], ending)
+    await _announce(db, conn, rows, ending)
 
 
 async def add_attended(db: Database, conn: Connection, job: Job, traceparent: str) -> None:
@@ -209,13 +229,13 @@ async def end(
     rows = await conn.fetch(
         f"""UPDATE runner.runs SET state = $1, reason = $2, detail = $3, cause = $4,
                 end_time = clock_timestamp(), checkpoint = NULL, {CLEARED}
-            WHERE {condition} RETURNING id::text""",
+            WHERE {condition} RETURNING id::text, schedule_id::text""",
         *(ending.state, ending.reason, ending.detail, ending.cause, *args),
     )
     run_ids = [row[0] for row in rows]
     if run_ids:
         await holds.release_runs(conn, run_ids)
-        await _announce(db, conn, run_ids, ending)
+        await _announce(db, conn, rows, ending)
         await db.notify(conn, QUEUE)
     return run_ids
 
@@ -238,8 +258,10 @@ async def cancel(
         await db.notify(conn, CANCEL)
 
 
-async def _announce(db: Database, conn: Connection, run_ids: list[str], ending: Result) -> None:
-    if run_ids:
+async def _announce(db: Database, conn: Connection, rows: list[Row], ending: Result) -> None:
+    if run_ids := [row[0] for row in rows]:
         await journal.append(db, conn, run_ids=run_ids)
         await db.notify(conn, RUN, run_ids)
         count_ended(ending.state, len(run_ids))
+        for run_id, schedule_id in rows:
+            log_ended(run_id, schedule_id or "", ending)

@@ -20,10 +20,9 @@ from smallhours.service.lifecycle import Service
 from smallhours.service.loops import is_outage, patiently
 from smallhours_runner import settings
 from smallhours_runner.credits import ledger
-from smallhours_runner.runs import endings, leases, queue
+from smallhours_runner.runs import endings, events, leases, queue
 from smallhours_runner.runs.authority import Authority
 from smallhours_runner.runs.commit import Committer
-from smallhours_runner.runs.events import EventWriter
 from smallhours_runner.runs.live import LiveTurn
 from smallhours_runner.runs.precedence import Precedence
 from smallhours_runner.runs.slots import Caps
@@ -54,7 +53,8 @@ class Worker:
         self._stopped_at: dict[LiveTurn, float] = {}
         self.precedence = Precedence()
         self.committer = Committer(service, self.precedence, self._release)
-        self._events = EventWriter(service)
+        self._chat_events = events.EventWriter(service, "attended events", events.ATTENDED_GAP)
+        self._quiet_events = events.EventWriter(service, "events", events.UNATTENDED_GAP)
         self._row_objection = Batcher[LiveTurn, Result | None](
             lambda turns: leases.objections(runtime.db.pool, turns)
         )
@@ -82,7 +82,7 @@ class Worker:
         self._tasks.update([create_task(self._work(turn, vetted)) for turn in turns])
 
     def has_events(self, turn: LiveTurn) -> None:
-        self._events.add(turn)
+        (self._quiet_events if turn.job.unattended else self._chat_events).add(turn)
 
     async def objection(self, turn: LiveTurn) -> Result | None:
         # The lease comes last: grants may be slow, and it must hold when the tool starts.
