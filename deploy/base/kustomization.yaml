@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - grants.yaml
+  - network-policy.yaml
   - runner.yaml
   - scheduler.yaml
 patches:

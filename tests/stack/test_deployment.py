@@ -74,6 +74,13 @@ def test_manifests_are_valid_and_exactly_one_kind_of_workload_sweeps(overlay):
             assert settings[name]["valueFrom"]["secretKeyRef"]["name"] == f"smallhours-{service}"
         assert service in container["readinessProbe"]["exec"]["command"]
         assert "--liveness" in container["livenessProbe"]["exec"]["command"]
+    policy = objects["NetworkPolicy", "smallhours"]["spec"]
+    (selector,) = policy["podSelector"]["matchExpressions"]
+    for service in SERVICES:
+        pod = objects["Deployment", f"smallhours-{service}"]["spec"]["template"]
+        assert pod["metadata"]["labels"][selector["key"]] in selector["values"]
+        opened = {port["port"] for rule in policy["ingress"] for port in rule["ports"]}
+        assert opened == {port["name"] for port in pod["spec"]["containers"][0]["ports"]}
     scheduler = objects["Deployment", "smallhours-scheduler"]["spec"]["template"]["spec"]
     sweep_is_off = {"name": "SMALLHOURS_SWEEP", "value": "off"} in scheduler["containers"][0]["env"]
     assert sweep_is_off == (("CronJob", "smallhours-sweep") in objects) == (overlay == "cronjob")
