@@ -1,4 +1,4 @@
-"""The scripted model as a process: one tool call if a tool is offered, then 200 tokens.
+"""The scripted model as a process: one tool call and then 200 tokens, or with no tools a greeting.
 
 With `--hold N` no answer ends until N requests are waiting, and for a few seconds after.
 """
@@ -24,7 +24,9 @@ async def serve(hold):
             if (waiting := waiting + 1) == hold:
                 asyncio.get_running_loop().call_later(5, release.set)
             return say(ANSWER, then=release)
-        if "list_files" in request.tools and not request.results:
+        if not request.tools:
+            return say("Hello to you too.")
+        if not request.results:
             return call("list_files")
         return say(ANSWER, usage=(100, 200))
 

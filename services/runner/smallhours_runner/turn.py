@@ -138,7 +138,7 @@ class Turn(abc.ABC):
 
     @abc.abstractmethod
     def emit(self, event: runs_pb2.RunEvent) -> None:
-        """Adds to the run's stream. It is numbered, timed and stored within milliseconds."""
+        """Adds to the run's stream. It is numbered, timed and stored a moment later."""
 
     @abc.abstractmethod
     def emit_text(self, text: str) -> None:

@@ -82,7 +82,7 @@ async def objections(conn: Executor, batch: Sequence[Held]) -> list[Result | Non
     return [objection(held) for held in batch]
 
 
-async def store_chunks(conn: Connection, chunks: Sequence[tuple[Held, Chunk]]) -> None:
+async def store_chunks(conn: Executor, chunks: Sequence[tuple[Held, Chunk]]) -> None:
     """Safe to repeat: a chunk keeps its numbers, and is stored once."""
     in_lock_order = sorted((held.job.id, held.lease_id, *chunk) for held, chunk in chunks)
     await conn.executemany(
