@@ -25,7 +25,8 @@ CHANNEL_OPTIONS = (
     # A name with several addresses is several replicas.
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
+    # This, and not keepalive_timeout_ms, is how long a ping may go unanswered.
+    ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
 

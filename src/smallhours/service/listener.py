@@ -11,7 +11,7 @@ _OPTIONS = (
     # Without this, a second process could silently share a taken port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", transport.MAX_MESSAGE_BYTES),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.keepalive_time_ms", 60_000),
 )
 

@@ -8,6 +8,10 @@ from smallhours import settings, transport
 from smallhours.service import telemetry
 
 DEADLINE = 10.0
+# A hung replica is sent its share of calls, and holds up their loops, until a ping goes unanswered.
+# gRPC's own threads answer pings, so a replica that is only busy is not dropped.
+_PINGS = {"grpc.keepalive_time_ms": 2_000, "grpc.http2.ping_timeout_ms": 3_000}
+_OPTIONS = tuple((dict(transport.CHANNEL_OPTIONS) | _PINGS).items())
 
 
 class CallOptions(TypedDict):
@@ -25,5 +29,5 @@ def options(token: str = "", *headers: tuple[str, str | bytes]) -> CallOptions:
 
 def dial(address: str, env: settings.Env) -> grpc.aio.Channel:
     if tls := transport.channel_credentials(env):
-        return grpc.aio.secure_channel(address, tls, transport.CHANNEL_OPTIONS)
-    return grpc.aio.insecure_channel(address, transport.CHANNEL_OPTIONS)
+        return grpc.aio.secure_channel(address, tls, _OPTIONS)
+    return grpc.aio.insecure_channel(address, _OPTIONS)

@@ -1,0 +1,76 @@
+"""An outage costs no more than it must."""
+
+import contextlib
+import signal
+from urllib.parse import urlsplit
+
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from smallhours.runner.v1 import runs_pb2
+from smallhours.service import peers
+from tests.chaos.links import Link
+from tests.harness import until
+from tests.harness.model import COST, call, say, stall
+from tests.runner.agent_setup import at_rest, define, start, succeeded
+
+
+@contextlib.asynccontextmanager
+async def linked_runner(cluster):
+    """A runner that reaches the database through the link that this gives."""
+    url = cluster.env["SMALLHOURS_DATABASE_URL"]
+    async with Link(urlsplit(url).port, 0) as link:
+        through = url.replace(f":{urlsplit(url).port}/", f":{link.port}/")
+        runner = await cluster.start("runner", SMALLHOURS_DATABASE_URL=through)
+        yield link, runner
+        await runner.stop()
+
+
+async def test_a_run_outlasts_a_lost_connection_at_each_of_its_steps(model, api, cluster):
+    await define(api, "write_file")
+    write = call("write_file", path="a.md", content="A")
+    model.respond = lambda request: say("Done.") if request.results else write
+    cut = """SELECT count(pg_terminate_backend(pid)) FROM pg_locks
+             WHERE relation = $1::text::regclass AND NOT granted
+               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    for table in ("runner.tools", "runner.prices", "runner.holds", "runner.audit", "runner.files"):
+        async with cluster.sql.acquire() as conn, conn.transaction():
+            await conn.execute(f"LOCK {table}")
+            run = await start(api, auto=True)
+            await until(lambda table=table: cluster.sql.fetchval(cut, table))
+        assert succeeded(await at_rest(api, run)).cost_micros == 2 * COST
+
+
+async def test_the_first_runner_back_from_a_shared_outage_spares_the_others_runs(model, cluster):
+    cluster.env["SMALLHOURS_RUN_LEASE"] = "8s"
+    await cluster.start("grants")
+    async with linked_runner(cluster) as (holders_link, _):
+        await define(api := cluster.api())
+        model.script(reply := stall("Done."))
+        run = await start(api)
+        await until(lambda: model.requests)
+        async with linked_runner(cluster) as (others_link, other):
+            with holders_link.cut():
+                with others_link.cut():
+                    await cluster.sql.execute("UPDATE runner.runs SET lease_until = now() + '5s'")
+                    lapsed = "SELECT lease_until < now() FROM runner.runs"
+                    await until(lambda: cluster.sql.fetchval(lapsed))
+                [rescue] = [loop for loop in other.service._loops if loop.name == "rescue"]
+                await rescue.step()
+            reply.then.set()
+            assert (await cluster.ended(run.id)).state == runs_pb2.RUN_STATE_SUCCEEDED
+
+
+async def test_a_frozen_replica_is_dropped_before_a_call_to_it_times_out(cluster):
+    frozen, sound = await cluster.spawn("grants"), await cluster.start("grants")
+    async with peers.dial(f"ipv4:{frozen.address},{sound.address}", cluster.env) as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check
+
+        async def status():
+            call = check(health_pb2.HealthCheckRequest(), **peers.options())
+            return (await call.code()).name
+
+        for _ in range(20):
+            assert await status() == "OK"
+        frozen.process.send_signal(signal.SIGSTOP)
+        statuses = [await status() for _ in range(10)]
+    assert [status for status in statuses if status != "OK"] == ["UNAVAILABLE"]
