@@ -39,6 +39,32 @@ async def forget(db: Database, user_id: str, pseudonym: str) -> bool:
     return True
 
 
+async def forget_memory(db: Database, user_id: str, agent_id: str, path: str) -> bool:
+    """Erases what an agent made of a file, in the user's channels where nobody else's will remain.
+
+    Call it before `forget`, which takes the way to find them. True when nothing was left.
+    """
+    async with db.transaction() as conn:
+        rows = await conn.fetch(
+            """SELECT channel_id FROM runner.memories m
+               WHERE agent_id = $2 AND channel_id = ANY (ARRAY(
+                   SELECT channel_id FROM runner.members WHERE user_id = $1
+                   UNION SELECT channel_id FROM runner.files WHERE user_id = $1))
+               AND NOT EXISTS (SELECT FROM runner.files f
+                               WHERE f.channel_id = m.channel_id AND path = $3 AND user_id <> $1)
+               LIMIT 10""",
+            *(user_id, agent_id, path),
+        )
+        if channel_ids := [row[0] for row in rows]:
+            await directory.lock(conn, channel_ids)
+            for table in ("memories", "memory_values"):
+                await conn.execute(
+                    f"DELETE FROM runner.{table} WHERE channel_id = ANY ($1) AND agent_id = $2",
+                    *(channel_ids, agent_id),
+                )
+    return not rows
+
+
 async def _delete(db: Database, conn: Connection, channel_id: str) -> bool:
     """True while there was something to do."""
     return (

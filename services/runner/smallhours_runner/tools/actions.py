@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC
 from typing import Any
@@ -72,6 +73,12 @@ async def run(
         return await _ACTIONS[name](turn, **read_arguments(entry.definition, given))
     except (errors.InvalidArgument, errors.ResourceExhausted, errors.NotFound) as error:
         raise ToolError(error.message) from None
+
+
+def cite(quoted: str) -> str:
+    """What a run's stream keeps of messages that it read. A copy would outlive their erasure."""
+    numbers = re.findall(r'^\{"sequence": (\d+)', quoted, re.MULTILINE)
+    return f"Read the channel's messages {numbers[0]} to {numbers[-1]}." if numbers else quoted
 
 
 def quote(message: Message) -> str:

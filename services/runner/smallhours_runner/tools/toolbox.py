@@ -167,6 +167,8 @@ class Toolbox:
         result = runs_pb2.ToolResult(
             call_id=call.id, tool=call.tool, content=content, is_error=is_error
         )
+        if call.tool == "read_channel" and not is_error:
+            result.content = actions.cite(content)
         self._turn.emit(runs_pb2.RunEvent(tool_result=result))
         return Outcome(content, is_error)
 
