@@ -46,7 +46,7 @@ async def _play(seed, options):
     folder = Path(tempfile.mkdtemp(prefix=f"smallhours-chaos-{seed}-"))
     print(f"Seed {seed}, in {folder}")
     size = rounds.SHORT if options.short else rounds.FULL
-    played = await rounds.play(folder, seed, size, options.without, lambda f: print(f"  {f}"))
+    played = await rounds.play(folder, seed, size, options.without, say=lambda f: print(f"  {f}"))
     _report(played, folder)
     found = checks.violations(played.evidence)
     for name, lines in found.items():

@@ -77,13 +77,15 @@ def plan(seed, count, seconds):
     return sorted(faults, key=lambda fault: fault.at)
 
 
-async def inflict(fleet, faults, start, say):
+async def inflict(fleet, workload, faults, start, say):
     """Faults overlap freely, but two of one link or one process take turns."""
     turns = collections.defaultdict(asyncio.Lock)
 
     async def in_turn(fault):
         await asyncio.sleep(start + fault.at - time.time())
         async with turns[fault.target, _part(fault.kind)]:
+            if fault.kind in ("kill", "freeze") and service_of(fault.target) == "runner":
+                await workload.next_call_from(fault.target)  # when it has most to lose
             say(fault)
             fault.began = time.time()
             await _inflict(fleet, fault)

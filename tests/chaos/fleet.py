@@ -40,6 +40,8 @@ class Node:
         self._env = {
             "SMALLHOURS_LISTEN": f"127.0.0.1:{port}",
             "SMALLHOURS_DATABASE_URL": url._replace(netloc=netloc).geturl(),
+            # So that the model knows which runner is calling.
+            "OPENAI_API_KEY": name,
         }
 
     async def start(self):

@@ -49,8 +49,8 @@ MUTANTS = {
     "charge-without-balance": Mutant(
         "ledgers_equal_balances",
         "smallhours_runner/credits/ledger.py",
-        "purchased_micros = purchased_micros + $4 WHERE",
-        "purchased_micros = purchased_micros + greatest($4::int8, 0) WHERE",
+        "purchased_micros + $4 WHERE",
+        "purchased_micros + $4 WHERE $3::int8 + $4::int8 > 0 AND",
     ),
     "any-pool": Mutant(
         "no_subscription_unattended",

@@ -30,10 +30,10 @@ class Round(NamedTuple):
     seconds_to_rest: float
 
 
-async def play(folder, seed, size, without=(), say=lambda line: None):
+async def play(folder, seed, size, without=(), planned=None, say=lambda line: None):
     removed = [mutants.MUTANTS[name] for name in without]
     workload = Workload(seed, size.users, size.seconds)
-    planned = faults.plan(seed, size.faults, size.seconds)
+    planned = planned or faults.plan(seed, size.faults, size.seconds)
     env = mutants.patched_source(folder / "source", removed)
     async with Model() as model, fleet.running(folder, seed, env | model.env) as live:
         model.respond = workload.respond
@@ -43,7 +43,7 @@ async def play(folder, seed, size, without=(), say=lambda line: None):
         start = time.time()
         async with asyncio.timeout(size.seconds + 120), asyncio.TaskGroup() as group:
             group.create_task(workload.run(start))
-            group.create_task(faults.inflict(live, planned, start, say))
+            group.create_task(faults.inflict(live, workload, planned, start, say))
             group.create_task(asyncio.sleep(size.seconds + 1))
         calm = time.time()
         # If it never comes to rest, the checks say what is still open.

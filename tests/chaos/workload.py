@@ -1,6 +1,7 @@
 """What users do during a round, all of it through the API, and their own record of it."""
 
 import asyncio
+import collections
 import itertools
 import math
 import random
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from smallhours import errors
+from smallhours.service.db import pause
 from tests.harness.model import COST, call, say
 
 AGENT = "helper"
@@ -72,6 +74,12 @@ class Workload:
         self.credit = {f"user-{n}": (CREDIT, CREDIT if n % 10 else 0) for n in range(users)}
         self._seed, self._seconds = seed, seconds
         self._numbers = itertools.count(1)
+        self._called = collections.defaultdict(asyncio.Event)
+
+    async def next_call_from(self, runner):
+        """Returns as a scheduled run on that runner calls the model, or after 10 seconds."""
+        self._called[runner].clear()
+        await pause(self._called[runner], 10)
 
     async def respond(self, request):
         """The model: it has one file written, and then reports. Each answer takes a while."""
@@ -80,6 +88,8 @@ class Workload:
         opening = not request.results
         number = next(self._numbers) if opening else int(request.results[0].split("#")[1])
         self.exchanges.append(Exchange(prompt, number, opening))
+        if not prompt.endswith("chat"):
+            self._called[request.headers["authorization"].split()[-1]].set()
         await asyncio.sleep(random.Random(f"{self._seed} {number}").uniform(0.05, 1.2))
         if opening:
             return call("write_file", path=f"note#{number}#.md", content=prompt)
