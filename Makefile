@@ -10,7 +10,7 @@ INPUTS := pyproject.toml uv.lock | $(filter .tools/uv,$(UV))
 BASE ?= $(shell git describe --tags --abbrev=0 --match 'v*' HEAD^ 2>/dev/null || echo HEAD^)
 
 .DEFAULT_GOAL := help
-.PHONY: help up down status env demo test lint format generate chaos bench
+.PHONY: help up down status env demo examples test lint format generate chaos bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z.]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +29,9 @@ env: .venv/.run ## Print the stack's addresses and admin key
 
 demo: .venv/.run ## Watch schedules fire on a throwaway stack
 	@$(BIN)/smallhours demo
+
+examples: .venv/.run ## Install what the examples need
+	@$(SYNC) --no-dev --group examples
 
 test: .venv/.dev ## Run the tests, on a PostgreSQL of their own
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)

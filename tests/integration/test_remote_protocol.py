@@ -5,6 +5,7 @@ from aiohttp import web
 from smallhours.runner.v1 import runs_pb2
 from smallhours_runner.agents.remote import agent, reading, thread, wire
 from tests.harness import model as scripted
+from tests.harness import until
 from tests.integration.peer import DROP, FINISHED, STALL, STARTED, call, event, result, text, whole
 from tests.runner.agent_setup import (
     approve,
@@ -18,6 +19,7 @@ from tests.runner.agent_setup import (
     succeeded,
     texts,
 )
+from tests.scheduler.steps import make_due
 
 
 async def said(api, run):
@@ -100,6 +102,7 @@ async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated
     monkeypatch.setattr(wire, "MAX_STREAM", 100_000)
     monkeypatch.setattr(reading, "MAX_OUTPUT", 30_000)
     monkeypatch.setattr(thread, "MAX_THREAD", 50_000)
+    monkeypatch.setattr(reading, "MAX_ITEMS", 100)
     write = call("write_file", path="a.md", content="x")
     begun, error = [STARTED, *write], event("RUN_ERROR", message="Out of tea.", code="TEA")
     doubling = [{"op": "copy", "from": "", "path": f"/{n}"} for n in range(60)]
@@ -128,6 +131,7 @@ async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated
         (whole(*write, *text(*["x" * 10_000] * 4)), "REMOTE_TOO_LARGE", "text"),
         (whole(*write, event("STATE_DELTA", delta=doubling)), "REMOTE_TOO_LARGE", "a state"),
         (whole(*write, outcome={"type": "cancelled"}), "REMOTE_CANCELLED", "stopped"),
+        (whole(*write, *text() * 101), "REMOTE_TOO_LARGE", "messages and calls"),
         (whole(), "EMPTY_REPLY", "without saying"),
     ]
     for number, (answer, reason, words) in enumerate(cases, 1):
@@ -204,7 +208,8 @@ async def test_a_call_runs_once_however_it_is_restated_and_a_reused_id_is_a_new_
     def omitting(request):
         return whole(*booking("A."), event("MESSAGES_SNAPSHOT", messages=request.body["messages"]))
 
-    remote.script(omitting, whole(*booking("B.")), forgetful)
+    after_its_own = whole(*call("search"), result("Found."), *booking("B."))
+    remote.script(omitting, after_its_own, forgetful)
     assert succeeded(await chat(api, auto=True)).reply == "Done."
     assert sorted(schedule.prompt for schedule in await schedules(api)) == ["A.", "B."]
 
@@ -275,3 +280,33 @@ async def test_a_parked_run_whose_agent_changes_kind_says_so(model, api, peer):
         run = await chat(api)
         await define(api, "write_file", remote_url=after)
         assert (await approve(api, run)).reason == "AGENT_CHANGED"
+
+
+async def test_odd_values_in_a_parked_thread_are_no_fault_of_ours(api, remote):
+    odd = "a\0\ud83d"
+    write = call("write_file", odd, path="a.md", content="x")
+    thread = [*text(odd, id=odd), *call(odd, "own", **{odd: odd}), result(odd, "own"), *write]
+    remote.script(whole(event("STATE_SNAPSHOT", snapshot={odd: odd}), *thread), whole(*text("OK")))
+    succeeded(await approve(api, await chat(api)))
+    assert remote.requests[1].results[-1]["toolCallId"] == odd
+
+    deep = event("STATE_SNAPSHOT", snapshot=json.loads("[" * 600 + "]" * 600))
+    remote.script(whole(deep, *write), whole(*text("OK")))
+    succeeded(await approve(api, await chat(api)))
+    add = {"op": "add", "path": "/0", "value": 1}
+    remote.script(whole(deep, event("STATE_DELTA", delta=[add, add])))
+    assert "nested too deeply" in (await chat(api)).detail
+
+
+async def test_a_firing_is_skipped_while_the_last_one_is_still_talking(cluster, api, remote):
+    remote.script([STARTED, STALL])
+    schedule = await book(api)
+    await api.TriggerSchedule(id=schedule.id)
+    await until(lambda: remote.open)
+    await make_due(cluster, schedule)
+
+    async def reasons():
+        firings = (await api.ListFirings(schedule_id=schedule.id)).firings
+        return [firing.reason for firing in firings if firing.reason]
+
+    assert (await until(reasons), len(remote.requests)) == (["OVERLAP"], 1)

@@ -165,7 +165,7 @@ class _Talk:
         except RecursionError:
             raise malformed("a value is nested too deeply") from None
         finally:
-            self.had_output |= reading.output > 0
+            self.had_output |= reading.had_output
         return reading
 
     def _input(self, resume: list[ag.ResumeEntry]) -> ag.RunAgentInput:

@@ -18,8 +18,7 @@ from smallhours_runner.tools import values
 from smallhours_runner.turn import Turn
 
 MAX_OUTPUT = 2_000_000
-# What opening a message or a call counts toward that, so that empty ones are bounded too.
-_ITEM = 200
+MAX_ITEMS = 10_000
 _MAX_SHOWN = 30_000
 _TEXT, _REASONING, _CALL = "message", "reasoning message", "tool call"
 
@@ -40,18 +39,24 @@ class Reading:
         self._turn, self._hide, self._thread = turn, hide, thread
         self._earlier_runs = earlier_runs
         self._speech = Speech(hide, turn.emit_text)
-        self._known = set(thread.messages)
+        self._known = {key: message.content for key, message in thread.messages.items()}
         self._calls = {call.id: call for call in thread.calls()}
         self._open: dict[tuple[str, str], _Open] = {}
         # What each subagent, or None for the agent, is sending in chunks.
         self._chunked: dict[str | None, tuple[str, str]] = {}
         self._running = self._replaying = self._paused_by_custom_event = False
         self._speaking = ""
+        # The calls that the agent has answered itself, and those answered before this response.
         self._answered: set[str] = set()
-        self.output = 0
+        self._settled = self._calls.keys() - thread.unanswered().keys()
+        self._characters = self._items = 0
         # The calls that this response made, by id.
         self.started: dict[str, ag.ToolCall] = {}
         self.ending: ag.RunFinishedEvent | ag.RunErrorEvent | None = None
+
+    @property
+    def had_output(self) -> bool:
+        return bool(self._characters or self.started or self._answered)
 
     def take(self, event: ag.Event) -> None:
         if isinstance(event, ag.RunStartedEvent):
@@ -93,11 +98,13 @@ class Reading:
         said: list[str] = []
         stale = False
         for message in self._thread.since_prompt():
-            if message.subagent_run_id or message.id in self._known:
+            if message.subagent_run_id:
                 continue
             if message.role == "tool":
                 stale = True
             elif message.role == "assistant" and message.content and message.content.strip():
+                if self._known.get(message.id) == message.content:
+                    continue
                 if stale:
                     said, stale = [], False
                 said.append(message.content)
@@ -128,6 +135,9 @@ class Reading:
                 self._close_chunks()
                 self._thread.restate(event.messages)
                 self._calls |= {call.id: call for call in self._thread.calls()}
+                for message in self._thread.since_prompt():
+                    if message.role == "tool" and message.tool_call_id not in self._settled:
+                        self._record(message)
             case ag.RawEvent() | ag.ActivitySnapshotEvent() | ag.ActivityDeltaEvent():
                 pass
             case _:
@@ -194,6 +204,7 @@ class Reading:
         """A message or call that was closed may be opened again, and goes on where it was."""
         if (kind, item_id) in self._open:
             raise malformed(f"a {kind} was opened twice")
+        self._count(items=1)
         if isinstance(event, ag.ToolCallStartEvent | ag.ToolCallChunkEvent):
             call = self._start_call(item_id, event)
             self._open[kind, item_id] = _Open(call, [call.function.arguments])
@@ -208,11 +219,11 @@ class Reading:
     def _start_call(
         self, call_id: str, event: ag.ToolCallStartEvent | ag.ToolCallChunkEvent
     ) -> ag.ToolCall:
-        if call_id in self.started:
+        if call_id in self.started and call_id not in self._answered:
             return self.started[call_id]
         if event.tool_call_name is None:
             raise malformed("a tool call's first chunk names no tool")
-        self._count(_ITEM)
+        self._answered.discard(call_id)
         function = ag.FunctionCall(name=event.tool_call_name, arguments="")
         call = ag.ToolCall(id=call_id, function=function)
         self.started[call_id] = self._calls[call_id] = call
@@ -261,34 +272,42 @@ class Reading:
         return self._open[kind, item_id]
 
     def _own_result(self, event: ag.ToolCallResultEvent) -> None:
-        """The agent ran this tool itself, so it is only recorded, under a name none of ours has."""
-        self._answered.add(event.tool_call_id)
         taken = event.message_id in self._thread.messages
-        self._thread.add(
-            ag.ToolMessage(
-                id=ids.new_id() if taken else event.message_id,
-                tool_call_id=event.tool_call_id,
-                content=event.content,
-                subagent_run_id=event.subagent_run_id,
-            )
+        message = ag.ToolMessage(
+            id=ids.new_id() if taken else event.message_id,
+            tool_call_id=event.tool_call_id,
+            content=event.content,
+            subagent_run_id=event.subagent_run_id,
         )
-        text = event.content
+        self._thread.add(message)
+        self._record(message)
+
+    def _record(self, result: ag.ToolMessage) -> None:
+        """The agent ran this tool itself, so it is only shown, under a name none of ours has."""
+        if result.tool_call_id in self._answered:
+            return
+        self._answered.add(result.tool_call_id)
+        text = result.content
         if not isinstance(text, str):
             text = "".join(part.text for part in text if part.type == "text")
         content = values.cut(self._hide(text), _MAX_SHOWN)
-        call = self._calls.get(event.tool_call_id)
+        call = self._calls.get(result.tool_call_id)
         call_id, tool = ids.new_id(), own_name(call, self._hide)
         arguments = values.to_struct(own_arguments(call, self._hide))
-        self._count(_ITEM + len(content) + arguments.ByteSize())
+        self._count(len(content) + arguments.ByteSize(), items=1)
         self._speech.flush()
         called = runs_pb2.ToolCall(call_id=call_id, tool=tool, arguments=arguments)
         self._turn.emit(runs_pb2.RunEvent(tool_call=called))
-        result = runs_pb2.ToolResult(call_id=call_id, tool=tool, content=content)
-        self._turn.emit(runs_pb2.RunEvent(tool_result=result))
+        failed = bool(result.error)
+        shown = runs_pb2.ToolResult(call_id=call_id, tool=tool, content=content, is_error=failed)
+        self._turn.emit(runs_pb2.RunEvent(tool_result=shown))
 
-    def _count(self, characters: int) -> None:
-        self.output += characters
-        if self.output > MAX_OUTPUT:
+    def _count(self, characters: int = 0, items: int = 0) -> None:
+        self._characters += characters
+        self._items += items
+        if self._items > MAX_ITEMS:
+            raise too_large("a response", MAX_ITEMS, "messages and calls")
+        if self._characters > MAX_OUTPUT:
             raise too_large("text and tool calls", MAX_OUTPUT, "characters")
 
 
