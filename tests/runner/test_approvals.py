@@ -119,3 +119,13 @@ async def test_a_built_in_agent_needs_the_same_leave_to_write(cluster, api):
     assert (run.reason, run.denied_tools) == ("TOOL_DENIED", ["write_file"])
     with pytest.raises(errors.NotFound):
         await api.GetFile(path="reports/latest.md")
+
+
+async def test_an_approval_shows_the_arguments_that_will_run(model, api):
+    await define(api, *FILES)
+    given = {"path": "a.md", "content": "Written\0", "content\0": ""}
+    model.script(call("write_file", **given), say("Done."))
+    run = await chat(api)
+    assert dict(run.pending_calls[0].arguments) == given
+    succeeded(await approve(api, run))
+    assert (await api.GetFile(path="a.md")).content == b"Written\0"

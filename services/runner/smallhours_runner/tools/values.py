@@ -12,9 +12,13 @@ _DEEPEST = 24
 
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL, and UTF-8 has no lone surrogates."""
-    if not text.isascii():
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text.replace("\0", "")
+    return _encodable(text).replace("\0", "")
+
+
+def _encodable(text: str) -> str:
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def cut(text: str, limit: int) -> str:
@@ -24,7 +28,10 @@ def cut(text: str, limit: int) -> str:
 
 
 def to_struct(value: Mapping[str, Any]) -> Struct:
-    """For showing. What a Struct cannot hold exactly is shown as its JSON text."""
+    """For showing. What a Struct cannot hold exactly is shown as its JSON text.
+
+    NUL stays: without it one key could cover another, and an approval show the wrong value.
+    """
     struct = Struct()
     struct.update(_fit(value, _DEEPEST))
     return struct
@@ -32,9 +39,9 @@ def to_struct(value: Mapping[str, Any]) -> Struct:
 
 def _fit(value: Any, levels: int) -> Any:
     if isinstance(value, str):
-        return storable(value)
+        return _encodable(value)
     if isinstance(value, Mapping) and levels:
-        return {storable(key): _fit(item, levels - 1) for key, item in value.items()}
+        return {_encodable(key): _fit(item, levels - 1) for key, item in value.items()}
     if isinstance(value, list) and levels:
         return [_fit(item, levels - 1) for item in value]
     if value is None or (isinstance(value, int | float) and abs(value) <= 2**53):
