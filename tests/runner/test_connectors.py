@@ -35,7 +35,7 @@ SEARCH, SEND = "mail__search", "mail__send_one"
 class Mail:
     """An MCP server on the official SDK, which refuses the token `expired`."""
 
-    def __init__(self):
+    def __init__(self, json_response):
         self.calls = []
         server = MCPServer("mail", log_level="ERROR")
 
@@ -43,6 +43,8 @@ class Mail:
         def search(context: Context, query: str) -> str:
             """Search the mailbox."""
             self.calls.append(("search", context.headers.get("authorization")))
+            if query == "everything":
+                return "Letters. " * 300_000
             return f"Two letters about {query}, for {context.headers.get('authorization')}."
 
         @server.tool(name="send.one")
@@ -51,7 +53,7 @@ class Mail:
             self.calls.append(("send", to))
             return "Sent."
 
-        self._app = server.streamable_http_app()
+        self._app = server.streamable_http_app(json_response=json_response)
 
     async def app(self, scope, receive, send):
         expired = (b"authorization", b"Bearer expired") in scope.get("headers", ())
@@ -59,8 +61,8 @@ class Mail:
 
 
 @pytest.fixture
-async def mail():
-    mail = Mail()
+async def mail(request):
+    mail = Mail(json_response=getattr(request, "param", False))
     config = uvicorn.Config(mail.app, interface="asgi3", log_config=None, ws="none")
     server = uvicorn.Server(config)
     server.capture_signals = contextlib.nullcontext
@@ -224,3 +226,12 @@ async def test_the_example_server_checks_the_runs_grant(model, cluster, api):
     finally:
         server.kill()
         await server.wait()
+
+
+@pytest.mark.parametrize("mail", [True, False], ids=["json", "stream"], indirect=True)
+async def test_a_connectors_answer_is_read_only_up_to_a_limit(model, api, mail):
+    await register(api, mail.url)
+    await define(api, SEARCH)
+    model.script(call(SEARCH, query="everything"), say("Too much."))
+    succeeded(await chat(api))
+    assert "larger than 2,000,000 bytes" in model.requests[-1].results[0]

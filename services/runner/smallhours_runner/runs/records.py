@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from smallhours.runner.v1 import handoff_pb2, runs_pb2
 from smallhours.service import checks
 from smallhours.service.db import Executor, Row, Where
-from smallhours.service.paging import Page
+from smallhours.service.paging import MAX_BYTES, Page
 from smallhours.type.v1 import access_pb2
 from smallhours.type.v1.access_pb2 import Principal
 from smallhours_runner.turn import LastResult
@@ -88,8 +88,14 @@ async def listed(
     matches = " UNION ALL ".join(
         f"(SELECT * FROM runner.runs WHERE {where} AND {branch} {newest})" for branch in branches
     )
+    # Stops one run past a full page, so that a thousand long ones are never in memory.
     return await conn.fetch(
-        f"SELECT {_COLUMNS} FROM ({matches} ) r ORDER BY r.id DESC LIMIT {page.limit:d}",
+        f"""SELECT * FROM (
+                SELECT *, sum(octet_length(prompt) + coalesce(octet_length(reply), 0)) OVER (
+                    ORDER BY key DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING) AS earlier
+                FROM (SELECT r.id AS key, {_COLUMNS} FROM ({matches}) r
+                      ORDER BY r.id DESC LIMIT {page.limit:d}) found) page
+            WHERE coalesce(earlier, 0) <= {MAX_BYTES} ORDER BY key DESC""",
         *where.args,
     )
 

@@ -6,7 +6,7 @@ follows a redirect only within the server's origin, so a token goes nowhere else
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import httpx2
@@ -21,10 +21,29 @@ from smallhours_runner.tools.values import storable, without
 T = TypeVar("T")
 
 CALL_SECONDS = 120
+MAX_BYTES = 2_000_000
 _LIST_SECONDS = 20
 _MOST_PAGES = 50
 _MAX_ERROR = 4000
 _TLS = httpx2.create_ssl_context()
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """The SDK would read a JSON answer whole, however large."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.size = 0
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._stream:
+            self.size += len(chunk)
+            if self.size > MAX_BYTES:
+                raise httpx2.StreamError("the answer is too large")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 async def list_tools(url: str, token: str) -> list[Definition]:
@@ -56,8 +75,11 @@ async def _in_session(
 ) -> T:
     # The SDK gives the same error for every HTTP status.
     statuses: list[int] = []
+    bodies: list[_Bounded] = []
 
-    async def note_status(response: httpx2.Response) -> None:
+    async def observe(response: httpx2.Response) -> None:
+        response.stream = body = _Bounded(response.stream)
+        bodies.append(body)
         if response.request.method == "POST":
             statuses.append(response.status_code)
 
@@ -65,20 +87,24 @@ async def _in_session(
         async with (
             asyncio.timeout(seconds),
             httpx2.AsyncClient(
-                headers={"Authorization": f"Bearer {token}"} if token else {},
+                # Uncompressed, so that the bytes counted are the bytes kept.
+                headers={"Accept-Encoding": "identity"}
+                | ({"Authorization": f"Bearer {token}"} if token else {}),
                 verify=_TLS,
                 timeout=httpx2.Timeout(seconds, connect=10),
                 trust_env=False,
-                event_hooks={"response": [note_status]},
+                event_hooks={"response": [observe]},
             ) as http,
             Client(
-                streamable_http_client(url, http_client=http),
+                streamable_http_client(url, http_client=http, max_sse_event_size=None),
                 validate_tool_results=False,
                 cache=None,
             ) as client,
         ):
             return await work(client)
     except Exception as failure:
+        if any(body.size > MAX_BYTES for body in bodies):
+            raise ToolError(f"The connector's answer is larger than {MAX_BYTES:,} bytes.") from None
         error: BaseException = failure
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
