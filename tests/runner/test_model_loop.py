@@ -227,6 +227,23 @@ async def test_an_empty_reply_fails_and_a_truncated_one_says_so(model, api):
     assert (await chat(api)).reply.startswith("One, two\n[Cut short")
 
 
+async def test_an_answer_that_the_provider_broke_off_is_not_taken_for_a_whole_one(model, api):
+    await define(api, "list_files")
+    model.script(say("Half", finish="error"), say("Whole."))
+    assert (await chat(api)).reply == "Whole."
+    model.script(Reply("Half", calls=(("list_files", {}),), finish="content_filter"))
+    run = await chat(api)
+    assert (run.reason, run.reply, run.cost_micros) == ("CONTENT_REFUSED", "", COST)
+    assert not await events(api, run, "tool_call")
+
+
+async def test_a_call_that_is_cut_before_its_arguments_does_not_run_without_them(model, api):
+    await define(api, "list_files")
+    model.script(Reply(calls=(("list_files", ""),), finish="length"), say("Sorry."))
+    succeeded(await chat(api))
+    assert "output limit" in model.requests[-1].results[0]
+
+
 @pytest.mark.parametrize(
     "arguments",
     ['{"path": "a', "[1]", '{"path": NaN}', '{"path": "\\ud800"}', "[" * 5000, '{"path": 7}'],

@@ -1,7 +1,7 @@
 from smallhours.runner.v1 import runs_pb2
 from smallhours.scheduler.v1 import schedule_pb2 as pb
 from tests.harness import until
-from tests.harness.model import call, say
+from tests.harness.model import Reply, call, say
 from tests.runner.agent_setup import (
     BOOKING,
     CREDIT,
@@ -149,3 +149,21 @@ async def test_a_budget_is_never_overshot_and_does_not_tire_the_schedule(model, 
            UPDATE runner.ledger SET create_time = create_time - interval '1 day'"""
     )
     succeeded(await fire(cluster, schedule))
+
+
+async def test_calls_made_beside_an_ending_still_run(model, cluster, api):
+    await define(api, *FILES)
+    beside = (*WRITE.calls, ("stop_schedule", {"reason": "Done."}))
+    model.script(Reply(calls=(("finish_quietly", {}), *beside)))
+    assert succeeded(await fire(cluster, await book(api))).quiet
+    assert (await api.GetFile(path="a.md")).content == b"A"
+    assert (await schedules(api))[0].state != pb.SCHEDULE_STATE_ACTIVE
+
+
+async def test_the_order_of_calls_made_at_one_go_does_not_decide_the_outcome(model, cluster, api):
+    await define(api, *FILES)
+    schedule, broken = await book(api), ("write_file", {"path": "../a.md", "content": "A"})
+    for beside, reason in ((("list_files", {}), "TOOL_FAILED"), (WRITE.calls[0], "")):
+        for calls in ((broken, beside), (beside, broken)):
+            model.script(Reply(calls=calls), say("I did what I could."))
+            assert (await fire(cluster, schedule)).reason == reason

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from smallhours.runner.v1.runs_pb2 import PendingCall
 from smallhours.service import ids
 from smallhours.type.v1.cause_pb2 import CAUSE_OWNER
+from smallhours_runner.tools.definitions import FINAL
 from smallhours_runner.tools.toolbox import Call, Outcome, Toolbox
 from smallhours_runner.turn import Answer, Result, failure
 
@@ -24,9 +25,10 @@ class Batch:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
     async def run(self, box: Toolbox) -> list[PendingCall]:
-        """One at a time, in the agent's order. Gives the calls that wait for an answer."""
+        """One at a time, in the agent's order but with endings last. Gives those that wait."""
         pending = []
-        for call in self.calls[:MOST_CALLS]:
+        box.begin_batch()
+        for call in sorted(self.calls[:MOST_CALLS], key=lambda call: call.tool in FINAL):
             outcome = await box.call(call)
             if isinstance(outcome, PendingCall):
                 pending.append(outcome)

@@ -103,5 +103,7 @@ def _tidy(response: ModelResponse, used_ids: set[str]) -> list[Call]:
             call_id = part.tool_call_id = claim_id(part.tool_call_id, used_ids)
             arguments = json.dumps(part.args) if isinstance(part.args, dict) else part.args or ""
             part.tool_name, part.args = values.storable(part.tool_name), values.storable(arguments)
-            calls.append(Call(call_id, part.tool_name, part.args))
+            # No arguments is a valid call, but not when the output limit fell just before them.
+            cut = response.finish_reason == "length" and part is response.parts[-1]
+            calls.append(Call(call_id, part.tool_name, part.args or ("{" if cut else "")))
     return calls

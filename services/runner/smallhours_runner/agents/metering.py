@@ -142,6 +142,10 @@ class Meter:
             usage = _usage(response, sent, self.max_tokens)
             micros, price = self.tariff.charge(usage)
             await holds.settle(turn, hold, micros, price, usage)
+        if response.finish_reason == "content_filter":
+            said = (response.provider_details or {}).get("refusal", "Reword the request.")
+            detail = f"The model or its provider's content filter refused to go on. {said}"
+            raise Stop(failure("CONTENT_REFUSED", detail, CAUSE_OWNER))
         return response
 
     async def _follow(self, stream: StreamedResponse) -> None:
@@ -152,7 +156,9 @@ class Meter:
                     emit(event.delta.content_delta)
             elif type(event) is PartStartEvent and type(event.part) is TextPart:
                 emit(event.part.content)
-        if stream.state == "incomplete":
+        # Gateways end a stream that broke upstream with a finish reason of their own.
+        broke = (stream.provider_details or {}).get("finish_reason") == "error"
+        if broke or stream.state == "incomplete":
             raise faults.ModelConnectionError(stream.model_name, "The stream ended early.")
 
     def _explain(self, error: faults.ModelAPIError) -> str:

@@ -66,4 +66,6 @@ _ENDINGS = (
 BUILTIN = {tool.name: tool for tool in (*booking.TOOLS.values(), *_WORK, *_ENDINGS)}
 # Every unattended run has these with no grant, and no attended run does.
 AUTOMATIC = tuple(tool.name for tool in _ENDINGS)
+# These end the run.
+FINAL = ("finish_quietly", "declare_failure")
 BOOKING_WRITES = frozenset(name for name, tool in booking.TOOLS.items() if tool.writes)

@@ -53,6 +53,8 @@ class Toolbox:
         # Errors left standing, by what would make each good: a connector's id for a success on
         # that connector, an automatic tool's name for that tool's, and "" for any other success.
         self._faults: dict[str, str] = {}
+        # By tool, this batch's error with its remedy, or None once one call of the tool has worked.
+        self._batch: dict[str, tuple[str, str] | None] = {}
 
     @classmethod
     async def open(cls, turn: Turn) -> "Toolbox":
@@ -64,6 +66,11 @@ class Toolbox:
             lambda: catalogue.granted(pool, turn.agent, job.user_id, automatic=job.unattended)
         )
         return cls(turn, granted)
+
+    def begin_batch(self) -> None:
+        """Calls made at one go are no recovery from each other: the agent had seen no error yet."""
+        self._faults.update(filter(None, self._batch.values()))
+        self._batch.clear()
 
     async def call(self, call: Call) -> Outcome | runs_pb2.PendingCall:
         """Runs the call, denies it, or gives what to park on. One that ends the run raises Stop."""
@@ -106,6 +113,7 @@ class Toolbox:
 
     def conclude(self, text: str, *, quiet: bool = False) -> Result:
         """The turn's result. With nobody there to read an apology, an error left standing fails."""
+        self.begin_batch()
         if self._turn.job.unattended and self._faults:
             fault = list(self._faults.values())[-1][:500]
             said = f" The agent said: {text}" if text.strip() else ""
@@ -149,6 +157,7 @@ class Toolbox:
             return self._failed(call, error, connector if isinstance(error, Unusable) else "")
         for made_good in (call.tool,) if call.tool in AUTOMATIC else ("", connector):
             self._faults.pop(made_good, None)
+        self._batch[call.tool] = None
         outcome = self._report(call, content)
         if call.tool == "finish_quietly":
             raise Stop(self.conclude("", quiet=True))
@@ -159,7 +168,7 @@ class Toolbox:
     def _failed(self, call: Call, error: ToolError, connector: str = "") -> Outcome:
         if not isinstance(error, actions.Absent):
             remedy = call.tool if call.tool in AUTOMATIC else connector
-            self._faults[remedy] = f"{call.tool} failed: {error}"
+            self._batch.setdefault(call.tool, (remedy, f"{call.tool} failed: {error}"))
         return self._report(call, str(error), is_error=True)
 
     def _report(self, call: Call, content: str, *, is_error: bool = False) -> Outcome:
