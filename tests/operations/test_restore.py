@@ -111,12 +111,18 @@ async def test_what_ran_after_the_backup_runs_again_unless_the_procedure_is_foll
     await agent_setup.define(api, "write_file")
     model.script(call("write_file", path="a.md", content="A"))
     parked = await agent_setup.chat(api)
-    unclaimed, claimed = [await steps.book(api, prompt=text) for text in ("Later", "Claimed")]
+    unclaimed = await steps.book(api, "in:1h", prompt="Later")
+    claimed = await steps.book(api, prompt="Claimed")
     await cluster.stop("runner")
     await steps.make_due(cluster, claimed)
     await until(lambda: steps.firings(api, claimed))
     await cluster.stop("scheduler")
-    await steps.make_due(cluster, unclaimed)
+    await cluster.sql.execute(
+        """UPDATE scheduler.schedules SET anchor_time = anchor_time - interval '1 hour',
+               resume_time = resume_time - interval '1 hour',
+               next_run_time = next_run_time - interval '1 hour' WHERE id = $1""",
+        unclaimed.id,
+    )
     await back_up(cluster)
 
     async def outcomes(api):
@@ -139,4 +145,5 @@ async def test_what_ran_after_the_backup_runs_again_unless_the_procedure_is_foll
         await api.ReleaseFiring()
         assert await outcomes(api) == [FIRING_OUTCOME_MISSED] * 2
         assert (await careful.ended(parked.id)).state == runs_pb2.RUN_STATE_CANCELLED
-        assert not {"Later", "Claimed"} & set(await steps.texts(careful, api))
+        _prompt, notice = await steps.texts(careful, api)
+        assert notice.startswith('The schedule "Later"')

@@ -20,7 +20,7 @@ from smallhours_runner.turn import Job, Result
 # Topics of notifications. A run's own is keyed by its id.
 QUEUE, CANCEL, RUN = "queue", "cancel", "run"
 
-_ENDS = {
+_ENDS: dict[int, str] = {
     number: name.removeprefix("RUN_STATE_").lower()
     for name, number in runs_pb2.RunState.items()
     if number > runs_pb2.RUN_STATE_PARKED
