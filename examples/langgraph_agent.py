@@ -3,7 +3,8 @@
     AGENT_TOKEN=... python examples/langgraph_agent.py 8700
 
 Register http://127.0.0.1:8700/ with PutAgent, and AGENT_TOKEN as its `remote_token`. It uses a
-scripted model, unless AGENT_MODEL names one of LangChain's, such as openai:gpt-4o-mini.
+scripted model, unless AGENT_MODEL names one of LangChain's: openai:gpt-4o-mini, say, with
+langchain-openai installed.
 """
 
 import hmac
@@ -81,6 +82,7 @@ def authenticate(
 graph = StateGraph(State).add_node(think).add_node(look_up).add_edge(START, "think")
 agent = LangGraphAgent(
     name="orders",
+    # This keeps every thread until the process ends. In production, use one that expires them.
     graph=graph.compile(checkpointer=InMemorySaver()),
     emit_interrupt_outcome=True,
     emit_raw_events=False,
