@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from smallhours.runner.v1 import runs_pb2
-from smallhours.service import peers
+from smallhours.service import ids, peers
 from tests.chaos.links import Link
 from tests.harness import until
 from tests.harness.model import COST, call, say, stall
@@ -74,3 +74,18 @@ async def test_a_frozen_replica_is_dropped_before_a_call_to_it_times_out(cluster
         frozen.process.send_signal(signal.SIGSTOP)
         statuses = [await status() for _ in range(10)]
     assert [status for status in statuses if status != "OK"] == ["UNAVAILABLE"]
+
+
+async def test_a_replica_that_has_lost_its_database_fails_no_call_of_another_service(cluster):
+    await cluster.start("grants")
+    sound = await cluster.start("runner")
+    async with (
+        linked_runner(cluster) as (link, ailing),
+        peers.dial(f"ipv4:{ailing.address},{sound.address}", cluster.env) as channel,
+    ):
+        scheduler = cluster.api("", cluster.env["WORKER_SHARED_SECRET"]).on("runner", channel)
+        run_id = ids.new_id()
+        with link.cut():
+            for _ in range(20):
+                reply = await scheduler.CollectOutcomes(run_ids=[run_id])
+                assert reply.unknown_run_ids == [run_id]
