@@ -6,6 +6,7 @@ import pytest
 
 from smallhours import sample
 from smallhours.runner.v1 import credits_pb2, runs_pb2
+from smallhours_runner.agents.watch import summary
 from tests.harness import until
 from tests.harness.model import refuse, say
 from tests.watch.test_scenarios import A, B, tagged
@@ -116,6 +117,13 @@ async def test_a_runner_killed_after_fetching_loses_no_change(booking, cluster, 
     site.pages["/other"] = status(404)
     await booking.settled()
     assert "`$10 a month` → `$12 a month`" in (await booking.run())[1]
+
+
+async def test_a_remark_with_a_price_that_the_page_never_showed_is_dropped(watch):
+    await watch.run(A)
+    items = (await watch.run(B)).findings.items
+    assert summary.picks(items, "1: Up from $10 to $12.")[0].remark == "Up from $10 to $12."
+    assert summary.picks(items, "1: Cut to $5.") == items
 
 
 async def test_the_model_only_remarks_on_evidence_and_only_when_there_is_news(

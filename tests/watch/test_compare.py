@@ -81,6 +81,31 @@ NOISE = [
     "[|<div id=cookie-banner><p>We use cookies.</p><button>Accept</button></div>]",
     "<h2>Related articles</h2><ul><li>[Resetting a password|Closing an account]</li></ul>",
     "<script>var build = [1|2]</script>",
+    "v2.3.1-[g4f9a2c1|gb77e0d3]",
+    "Page: [12ms Template: 3ms|31ms Template: 4ms]",
+    "Powering [12,408|12,977] websites",
+    "Viewed [12k|13k] times",
+    "Generated at [1767225600|1767830400]",
+    "Deploy dpl_[9sK2mQx7Lw4TbV8nZr1Yc5Hd|Aa3Bf6Gh2Jk9Mn4Pq7Rs1Tu8]",
+    "Offer ends in [3 days 04:11:09|1 day 22:01:55]",
+    "Fix typos · [2 days ago|last week]",
+    "Ⓒ [2026|2027] Acme",
+    "[2026|2027] Acme Inc.",
+    "[2026|2027] Acme. Alle Rechte vorbehalten.",
+    "<footer>Docusaurus [v3.1.0|v3.2.1]</footer>",
+    "<a href=https://github.com/acme/app><svg></svg>[21.4k|21.9k]</a>",
+    "[<b class=tag>Voice</b><b class=tag>Text</b>|<b class=tag>Text</b><b class=tag>Voice</b>]",
+    "Served by web-[03|11]",
+    "GitHub ★ [4,211|4,260]",
+    "[Almost 2,000,000|Over 3 million] downloads",
+    "Updated [more than 3 weeks|2 days] ago",
+    "Created on [5 May|9 June] 2026 by the docs team",
+    "Data as of [5 May|9 June] 2026",
+    "Powered by Sphinx [7.1.2 &amp; Alabaster 0.7.12|8.0.0 &amp; Alabaster 1.0.0]",
+    "[1,203|1,288] followers",
+    "<ul><li>[|<i class='fa fa-check'></i>]Exports</ul>",
+    "<ul><li><svg class='[gap-x-2|no-shrink]'></svg>Exports</ul>",
+    "<table><tr><td>SSO<td><img alt='' src=/tick.[3fa9|77e0].svg></table>",
 ]
 NEWS = [
     "Reply within [24h|72h]",
@@ -137,6 +162,37 @@ NEWS = [
     "<table><tr><td>SSO<td>[<td>✓|✓<td>]</table>",
     "<table><tr><td>SSO<td><img alt=[No|Yes]></table>",
     "<div><p>SSO</p>[<p>No</p><p>Yes</p>|<p>Yes</p><p>No</p>]</div>",
+    "<table><tr><td>SSO<td><i class='fa fa-[check|times]'></i></table>",
+    "<table><tr><td>SSO<td><img alt='' src=/icons/[tick|cross].svg></table>",
+    "<table><tr><td>SSO<td><svg><path d='[M5 13l4 4L19 7|M6 18L18 6]'/></svg></table>",
+    "<table><tr><td>SSO<td><i class=material-icons>[check|close]</i></table>",
+    "<table><tr><td>SSO<td>[•|]<td>•</table>",
+    "<ul><li> <svg class='lucide lucide-[check|x]'></svg> SSO</ul>",
+    "<input type=submit value='Buy for [$5|$7]'>",
+    "[1,000|500] views",
+    "For creators with [10K+|5,000+] followers",
+    "<h3>Free</h3><p>[500|1,000] downloads</p>",
+    "The free plan has [500|1,000] downloads",
+    "<h3>Pro</h3><p>$9</p><p>[10|20] contributors</p>",
+    "<h3>Acme One</h3><p>$9</p><h4>Includes</h4><p>[500|1,000] downloads</p>",
+    "Refunds for purchases made less than [30|14] days ago",
+    "Prices updated on [1 June|1 July] 2026 apply to renewals.",
+    "As of [March 1|April 1], the free plan is closed.",
+    "The old API is retired as of [March 1|April 1].",
+    "Next update: [5 May|9 June]",
+    "Maintenance on [2027-04-21|2027-04-28] 02:00:00 UTC",
+    "Copyright claims must be filed before [2026|2027].",
+    "[25|50] messages sent every 3 hours",
+    "Each workspace gets [100|250] comments",
+    "Join [3|5] calls a month",
+    "Rated for [4.5|3.5] kg, see reviews",
+    "Yearly [1,299|1,399]",
+    "Yearly [1,188|1,296]",
+    "<aside><h4>Max</h4><div>[49|59]</div><div>USD per month</div></aside>",
+    "<ul><li><span><svg class=icon-[check|cross]></svg></span> Custom domain</ul>",
+    "<div>SSO</div><div><svg aria-label=[Yes|No]></svg></div>",
+    "<a href=https://github.com/acme/app>[2.4|2.5]</a>",
+    "Requires WordPress [6.4|6.5]",
 ]
 
 
@@ -199,6 +255,17 @@ def test_a_feature_that_one_more_plan_gains_is_news_under_that_plan():
     before = plans("cards", ("Basic", "$10", "API"), ("Pro", "$20", "SSO"))
     [change] = changes(before, before.replace("API", "API<li>SSO"))
     assert (change.after.text, change.after.path[-1]) == ("SSO", "Basic")
+
+
+def test_a_feature_that_moves_between_plans_with_no_heading_or_price_is_news():
+    cards = "<div><b>Solo</b><ul><li>API<li>Help{}</ul></div>"
+    cards += "<div><b>Max</b><ul><li>SSO<li>SLA{}</ul></div>"
+    assert changes(cards.format("<li>Audit log", ""), cards.format("", "<li>Audit log"))
+
+
+def test_raised_cents_read_as_cents():
+    price = "<span>$</span><span>{}</span><sup>99</sup>"
+    assert texts(price.format(19), price.format(21)) == [("$19.99", "$21.99")]
 
 
 def test_a_renamed_heading_is_one_change():

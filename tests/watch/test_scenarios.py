@@ -190,6 +190,26 @@ async def test_rotation_is_said_once_and_hides_no_change(watch, layout, seed):
         assert (price in result.message) if result.changes else not result.message
 
 
+@pytest.mark.parametrize("shown", [1, 3])
+@pytest.mark.parametrize(
+    "card",
+    ["<div><h3>{}</h3><p>${}</p></div>", "<div><p>{}</p><p>${}</p></div>", "<p>{} for ${}</p>"],
+)
+async def test_a_new_price_in_a_carousel_is_reported_once(watch, card, shown):
+    chance = random.Random(1)
+    prices = {"Desk": 200, "Lamp": 40, "Chair": 90, "Shelf": 65, "Rug": 120, "Stool": 30}
+
+    def body(request):
+        cards = [card.format(*item) for item in chance.sample(list(prices.items()), shown)]
+        return f"<h1>Shop</h1><p>Furniture for small rooms.</p><div>{''.join(cards)}</div>"
+
+    await watch.run(body)
+    assert not [change for _ in range(4) for change in (await watch.run()).changes]
+    prices["Lamp"] = 45
+    [(before, after)] = [change for _ in range(6) for change in (await watch.run()).changes]
+    assert before.endswith("$40") and after.endswith("$45")
+
+
 async def test_a_pool_that_turns_weekly_stops_being_news(watch):
     weeks = [await watch.run(f"{A}<blockquote>{QUOTES[n % 5]}</blockquote>") for n in range(15)]
     assert not any(week.message for week in weeks[6:])

@@ -9,10 +9,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 
-from . import noise
+from . import counters, noise
 from .page import PRICE, Change, Line, has_price
 
-_PLAN_HEADING = re.compile(r"\b(?:plans?|pricing|enterprise|tier|limits?|quotas?)\b", re.IGNORECASE)
+_PLAN_WORDS = re.compile(r"\b(?:plans?|pricing|enterprise|tier|limits?|quotas?)\b", re.IGNORECASE)
+_PLAN_NAME = re.compile("free|hobby|starter|basic|standard|plus|pro|team|business", re.IGNORECASE)
 _LOOK_AHEAD = 8
 _SIMILAR = 0.4
 _NEARLY_EQUAL = 0.8
@@ -28,7 +29,12 @@ class _Version:
         self.key = cache(self._key)
 
     def _key(self, line: Line) -> str:
-        in_plan = line.path in self.priced_paths or any(map(_PLAN_HEADING.search, line.path[-2:]))
+        in_plan = (
+            line.path in self.priced_paths
+            or (len(line.path) > 1 and line.path[:-1] in self.priced_paths)
+            or any(map(_PLAN_WORDS.search, (*line.path[-2:], line.text)))
+            or any(map(_PLAN_NAME.fullmatch, line.path[-2:]))
+        )
         return noise.squash(noise.mask(line, in_plan))
 
     @cached_property
@@ -74,6 +80,7 @@ def compare(before: list[Line], after: list[Line]) -> list[Change]:
             (other := added.get(anchor))
             and _joined(old, gap) == _joined(new, other)
             and _same_place(before[gap[0]], after[other[0]], old, new)
+            and not counters.was_cut(_text(old, gap), _text(new, other))
         ):
             _settle(old, gap, new, other)
     for anchor in removed.keys() | added.keys():
@@ -138,13 +145,18 @@ def _pairs(
 
 def _match(old: _Version, new: _Version, text: Callable[[_Version, Line], str]) -> dict[int, int]:
     """Match equal lines, those under the same headings first. Maps new indexes to old."""
+
+    def accept(before: Line, after: Line) -> bool:
+        is_cut = before.text != after.text and counters.was_cut(before.text, after.text)
+        return not is_cut and _same_place(before, after, old, new)
+
     partners = {}
     for depth in (3, 2, 1, 0):
 
         def key(side: _Version, line: Line, depth: int = depth) -> object:
             return line.path[-depth:] if depth else (), text(side, line)
 
-        for i, j in _pairs(old, new, key, lambda a, b: _same_place(a, b, old, new)):
+        for i, j in _pairs(old, new, key, accept):
             partners[j] = i
     return partners
 
@@ -169,6 +181,10 @@ def _same_place(before: Line, after: Line, old: _Version, new: _Version) -> bool
 
 def _joined(side: _Version, gap: list[int]) -> str:
     return "".join(side.key(side.lines[index]) for index in gap)
+
+
+def _text(side: _Version, gap: list[int]) -> str:
+    return " ".join(side.lines[index].text for index in gap)
 
 
 def _align(olds: list[Line], news: list[Line]) -> Iterator[Change]:

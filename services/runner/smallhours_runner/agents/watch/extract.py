@@ -1,13 +1,14 @@
 """Turns HTML into lines of text. Markup, links and scripts are dropped here, with their noise."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode, SelectolaxError
 
-from . import nesting, outline
+from . import icons, nesting, outline
 from .outline import Part
-from .page import Line, Unreadable, Zone
+from .page import PRICE, Line, Unreadable, Zone
 
 
 def _tags(names: str) -> frozenset[str]:
@@ -28,11 +29,15 @@ _RANKS = {f"h{rank}": rank for rank in range(1, 7)} | dict.fromkeys(
     ("dt", "summary", "caption", "legend"), outline.MINOR_HEADING
 )
 _ROW_LENGTH = 600
+_CHIP = re.compile(r"\b(?:tag|chip|pill)\b")
+_STARS = re.compile(r"\d{1,3}(?:,\d{3}|(?:\.\d)?[kK])")
+_CENTS = re.compile(r"\d\d")
 
 # Consent boxes come and go with the visitor's country; spam traps are renamed on each fetch.
 _WIDGETS = (
     "[id*=cookie i], [class*=cookie i], [id*=consent i], [class*=consent i], [class*=honeypot i],"
-    " [class*=validation_container], [class*=material-icons], [class*=material-symbols]"
+    " [class*=validation_container], [class*=material-icons], [class*=material-symbols],"
+    " a[href*='//github.com/']"
 )
 _CONSENT_WORDS = ("banner", "consent", "notice", "popup", "bar", "modal", "dialog")
 _WIDGET_LENGTH = 1_500
@@ -64,7 +69,11 @@ def extract(html: str, selector: str = "") -> Page:
     except SelectolaxError:  # HTML has no syntax errors, so this is the memory limit.
         raise Unreadable("it takes too much memory to read") from None
     for widget in reversed(tree.css(_WIDGETS)):
-        if _is_widget(widget):
+        if not _is_widget(widget):
+            continue
+        if mark := icons.LIGATURES.get(widget.text(strip=True)):
+            widget.replace_with(f"{mark} ")
+        else:
             widget.decompose()
     title, headline = tree.css_first("title:not(svg title)"), tree.css_first("h1")
     lines = [Line(text, (), "title")] if title and (text := _tidy(title.text())) else []
@@ -89,7 +98,13 @@ def _tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def _is_chip(node: LexborNode) -> bool:
+    return _CHIP.search(node.attrs.get("class") or "") is not None
+
+
 def _is_widget(node: LexborNode) -> bool:
+    if node.tag == "a" and "//github.com/" in (node.attrs.get("href") or ""):
+        return _STARS.fullmatch(node.text(strip=True)) is not None
     names = f"{node.id} {node.attrs.get('class')}".lower()
     if node.tag in ("html", "body", "main") or len(node.text()) > _WIDGET_LENGTH:
         return False
@@ -144,11 +159,15 @@ class _Reader:
         if tag == "tr" and (row := self.row(node, depth)):
             return row
         parts: list[Part] = []
+        # A tick adds nothing to being listed, but a cross takes it back.
+        if tag == "li" and icons.opening_mark(node) == icons.CROSS:
+            self.run.append(f"{icons.CROSS} ")
         self.children(node, parts, depth)
         if self.run:
             self.end_line(parts)
         if not parts:
-            return None
+            # Feature tables are often grids of divs.
+            return Part(mark) if tag == "div" and (mark := icons.opening_mark(node)) else None
         if tag in _RANKS and all(part.text for part in parts):
             return outline.heading(" ".join(part.text for part in parts), _RANKS[tag])
         whole = parts[0] if len(parts) == 1 else outline.group(parts, tag in _LISTS)
@@ -174,7 +193,9 @@ class _Reader:
                 elif run:
                     run.append(" ")
             elif tag in _INLINE:
-                if tag == previous == "a":
+                if tag == "sup" and self.are_cents(child):
+                    run.append(".")
+                elif tag == previous and (tag == "a" or _is_chip(child)):
                     self.end_line(parts)  # Links side by side are a menu, not a sentence.
                 elif previous and run and run[-1][-1:].isalnum():
                     run.append(" ")
@@ -188,6 +209,15 @@ class _Reader:
                     self.end_line(parts)
                 if part := self.block(child, tag, depth + 1):
                     parts.append(part)
+            elif tag == "input" and child.attrs.get("type") in ("submit", "button"):
+                self.end_line(parts)
+                run.append(child.attrs.get("value") or "")
+                self.end_line(parts)
+
+    def are_cents(self, raised: LexborNode) -> bool:
+        """Shops write $19.99 as $19 with a small 99, which must not read as $1999."""
+        lead = "".join(self.run[-3:])[-20:]
+        return bool(_CENTS.fullmatch(raised.text()) and lead[-1:].isdigit() and PRICE.search(lead))
 
     def end_line(self, parts: list[Part]) -> None:
         if text := " ".join("".join(self.run).split()):
@@ -209,11 +239,9 @@ class _Reader:
 
     def cell(self, node: LexborNode, depth: int) -> str:
         if part := self.block(node, "td", depth):
-            return part.text or " ".join(line.text for line in outline.lines_of(part))
-        # Feature tables often say yes and no with a picture.
-        if icon := node.css_first("[aria-label], [alt]"):
-            return icon.attrs.get("aria-label") or icon.attrs.get("alt") or ""
-        return "(icon)" if node.css_first("svg, img, i") else ""
+            text = part.text or " ".join(line.text for line in outline.lines_of(part))
+            return icons.TICK if text in ("•", "·") else text
+        return icons.describe(node)
 
 
 def _structured_prices(source: str) -> list[Line]:

@@ -36,25 +36,32 @@ _AT = r"(?:t|,? (?:at |- )?)"
 _MOMENT = rf"(?:{DATE}(?:{_AT}{_TIME}(?: \d{{4}})?)?|{_TIME}(?:,? (?:on )?{DATE})?)"
 _UNIT = r"(?:(?:second|sec|minute|min|hour|hr|day|week|wk|month|mo|year|yr)s?|[smhdwy])\b"
 _SPAN = rf"(?:\d{{1,4}} ?|(?:an?|one|two|three|a few|several) ){_UNIT}"
+_NO_VERB = r"(?! (?:are|is|will|can|cannot|may|do|must)\b)"
 _AGO = (
     # "Bought more than 30 days ago" is a term of sale.
-    r"(?:(?:over|about|almost|around|nearly|less than(?= a)) )?(?<!more than )"
-    rf"(?:{_SPAN},? (?:and )?){{1,3}}ago(?! (?:are|is|will|can|cannot|may|do|must)\b)"
-    r"|just now|(?:a )?moments? ago"
+    r"(?:(?:over|about|almost|around|nearly|less than(?= a| 1 m)) )?"
+    r"(?:(?<!more than )(?<!less than )(?<!at least )(?<!up to )|(?=an? |1 min))"
+    rf"(?:{_SPAN},? (?:and )?){{1,3}}ago{_NO_VERB}"
+    r"|(?<=[·•] )(?:yesterday|last (?:week|month|year))$|just now|(?:a )?moments? ago"
     r"|(?:vor|il y a|hace|há) (?:(?:über|etwa|plus d[e']|más de) ?)?(?:\d{1,3}|eine[mr]|une?|una) "
     r"(?:se[ckgm]|min|stund|tag|woch|monat|jahr|heur|jour|mois|an|hora|d[ií]a|mes|año)\w{0,6}"
 )
 _RECENTLY = r"today|yesterday|(?:this|last) (?:week|month|year)"
 _STAMP = (
-    r"(?<!be )(?:updated?|modified|published|built|generated|edited|reviewed|revised|refreshed"
-    r"|checked|deployed|synced|rendered|retrieved|posted|last (?:change|build|revision)d?"
-    r"|(?:build|publish|server|current|local) (?:date|time)|today is|aktualisiert|geändert"
-    r"|(?<!effective )as of|mise? à jour|actualizado|actualización|更新日?)"
-    r"(?:[ :：,-]|\b(?:on|at|in|was|date|as of|am|le|el)\b){0,8}"
+    r"(?<!be )(?:updated|modified|published|built|generated|edited|reviewed|revised|refreshed"
+    r"|checked|deployed|synced|rendered|retrieved|posted|compiled|created"
+    r"|la(?:te)?st (?:change|build|revision|update|modification|sync|deploy)d?"
+    r"|(?:build|publish|server|current|local) (?:date|time)|today is"
+    # "Discontinued as of 1 March" is an announcement.
+    r"|(?:^|[(|·] ?|(?:data|current|accurate|correct|prices|rates|figures|status) )as of"
+    r"|aktualisier(?:t|ung)|geändert|\bstand:|mise? à jour|modifiée?|ac?tualiza(?:do|ción|ção)"
+    r"|aggiorna(?:to|mento)|bijgewerkt|обновлено|更新(?:日|时间)?)"
+    r"(?:[ :：,-]|\b(?:on|at|in|was|date|as of|am|le|el|il|em|op)\b){0,8}"
 )
 _GENERATORS = (
     "sphinx|hugo|jekyll|mkdocs|doxygen|pelican|docusaurus|wordpress|drupal|javadoc|doxia|gatsby"
     "|asciidoctor|antora|pkgdown|docutils|alabaster|discourse|mediawiki|phpbb|ghost|jbake"
+    "|jsdoc|typedoc|rustdoc|pdoc|rdoc|vitepress|vuepress|hexo|eleventy|zola|mdbook|quarto|texinfo"
 )
 _YEARS = r"(?:19|20)\d\d(?: ?[-,] ?(?:(?:19|20)?\d\d|present)){0,9}(?!\d)"
 
@@ -62,33 +69,55 @@ _RELATIVE = _rule(
     rf"\b(?:{_AGO})\b|\d{{1,3}} ?(?:秒|分钟?|時間|小时|日|天|週間|[かヶ个]月|年)前(?!まで)"
 )
 _STAMPED = _rule(
-    rf"({_STAMP})(?:{_MOMENT}|(?:{_RECENTLY}|{MASK})(?:{_AT}{_TIME})?)"
+    rf"({_STAMP})(?:{_MOMENT}|(?:{_RECENTLY}|{MASK})(?:{_AT}{_TIME})?"
+    rf"|\d{{10,13}}\b|(?:more|less) than {_SPAN} ago{_NO_VERB})"
     # Documentation sites add the last author, or the last commit.
     r"(?::.{1,200}\([0-9a-f]{7,40}\)$| by [\w.-]{1,30}(?: [\w.-]{1,30}){0,2}$)?"
 )
+# A stamp ends at its date. "Prices updated on 1 June apply to renewals" goes on, as a sentence.
+_GOES_ON = re.compile(
+    r",? (?!(?:by|for|with|using|from|in|at|on|and|via|von|um|par|por)\b)[a-z]{2,20} [a-z]"
+)
 _ONLY_A_TIME = _rule(rf"{_RECENTLY}|{DATE}{_AT}{_SECONDS}(?: \d{{4}})?")
 _TIMESTAMP = _rule(rf"\b{DATE}{_AT}{_SECONDS}(?: \d{{4}})?|\b{_SECONDS}")
-_DEADLINE = _rule(r"\b(?:ends?|until|expires?|starts?|begins?|opens?|closes?|from|deadline|due)\b")
-_COPYRIGHT = _rule(r"©|\(c\)|copyright|rights reserved|&copy")
+_DEADLINE = _rule(
+    r"\b(?:ends?|until|expires?|starts?|begins?|opens?|closes?|from|deadline|due|effective|will"
+    r"|scheduled|maintenance|before|after|next|daily|hours)\b"
+)
+_RESERVED = "rights reserved|rechte vorbehalten|droits réservés|derechos reservados"
+_COMPANY = r"\b(?:inc|llc|ltd|gmbh|corp)\.?$"
+_COPYRIGHT = _rule(rf"©|\(c\)|copyright|&copy|{_RESERVED}|{_COMPANY}")
 _COPYRIGHT_YEARS = _rule(
-    rf"((?:©|\(c\)|copyright|&copy)[^\d]{{0,50}}?){_YEARS}"
-    rf"|\b{_YEARS}(?=[^\d]{{0,50}}(?:©|rights reserved))"
+    r"((?:©|\(c\)|copyright|&copy)"
+    rf"(?:(?!\b(?:before|after|until|in|on|from|act|law)\b)\D){{0,50}}?){_YEARS}"
+    rf"|\b{_YEARS}(?=[^\d]{{0,50}}(?:©|{_RESERVED}))"
+    rf"|^{_YEARS}(?= [^\d:-]{{1,30}}{_COMPANY})"
 )
 _MACHINE_MADE = _rule(
-    r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"(?<![^\W_])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     # Short and in capitals, it is more likely a voucher such as FEB2027.
     r"|(?<!code )(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])(?:[0-9a-f]{12,64}|(?-i:[0-9a-f]{7,11}))"
+    r"|(?<=-)g[0-9a-f]{7,40}"
     r"|(?=(?:[a-z]{0,20}\d{1,20}[a-z]){3})[a-z0-9]{20,200}"
     r"|(?:build|commit|revision|rev|deploy(?:ment)?)(?: id)?[ :#]{1,3}r?\d[\d.-]{3,20}(?! ?[\w+,])"
     r"|(?:request|ray|trace|session|correlation|visitor) (?:id|no|number)[ :#.]{1,3}[\w-]{1,80}"
+    r"|reference #\d\d?(?:\.[0-9a-f]{4,12}){3}"
     r"|your ip(?: address)?(?: is)?:? [\d.:a-f]{7,45}"
     r"|(?:generated|rendered|loaded|served|processed) in \d{1,5}(?:\.\d{1,9}) ?(?:ms|s|sec\w{0,4})"
-    r"|page (?:generated|rendered|loaded|served) in \d{1,5} ?ms"
-    rf"|(?:{_GENERATORS}) v?\d[\d.]{{1,12}}"
-    r"|\d{1,3}[ -]min(?:ute)?s? read"
+    r"|(?:page|template)(?::| (?:generated|rendered|loaded|served) in) \d{1,5} ?ms"
+    r"|(?:served by|server:|host:|node:) [a-z]{1,20}-[a-z-]{0,20}\d[\w.-]{0,30}"
+    r"|\d{1,3}[ -]min(?:ute)?s? read(?!-)"
     r"|\d\d? ?[+x*] ?\d\d? ?(?==|\?))(?!\w)"
     r"|(?<=\S)[?&](?:v|ver|t|ts|_|cb|hash|rev|utm_\w{1,20}|_ga|_gl)=[\w.%-]{1,100}"
 )
+# A credit, unlike "Requires WordPress 6.5" or "Hugo 0.140 is out".
+_GENERATOR = _rule(
+    r"(\b(?:built|made|created|generated|powered|rendered|produced)\b.{0,80}?"
+    rf"\b(?:by|with|using) (?:[a-z]{{1,12}} ){{0,2}})"
+    rf"(?:{_GENERATORS})\b[^.!?]{{0,20}}?\d[\d.]{{1,12}}"
+    r"(?: (?:&|and) \w{1,20} v?\d[\d.]{1,12})?"
+)
+_FOOTER_GENERATOR = _rule(rf"\b({_GENERATORS}) v?\d[\d.]{{1,12}}")
 _DAYS, _HOURS, _MINUTES, _SECS = (
     rf"(?:\d{{1,3}} ?(?:{unit})\b[ :,]{{0,3}})"
     for unit in ("d|days?", "h|hrs?|hours?", "m|min(?:ute)?s?", "s|sec(?:ond)?s?")
@@ -96,7 +125,7 @@ _DAYS, _HOURS, _MINUTES, _SECS = (
 _TICKS = rf"(?=\d){_DAYS}?{_HOURS}?{_MINUTES}?{_SECS}?(?<!\d)(?!\d)"
 _COUNTDOWN = _rule(
     rf"\b(?:(?<=ends in ){_TICKS}(?<=\D)(?=\W*$)|{_TICKS}(?=left\b|remaining|to go\b)"
-    rf"|{_DAYS}{_HOURS}{_MINUTES}{_SECS}?|{_HOURS}{_MINUTES}{_SECS}"
+    rf"|{_DAYS}{_HOURS}{_MINUTES}{_SECS}?|{_HOURS}{_MINUTES}{_SECS}|{_DAYS}{_SECONDS}"
     rf"|(?<=in ){_SECONDS}|\d\d(?: ?: ?\d\d){{3}}\b|\d\d : \d\d : \d\d\b)"
 )
 _TERM = _rule(r"\b(?:trial|subscription|plan|period|contract|support)\b")
@@ -132,6 +161,7 @@ _EMAIL = _rule(r"\[email\W?protected\]|[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}
 _TYPOGRAPHY = {
     **dict.fromkeys(map(ord, "‐‑‒–—−"), "-"),
     **dict.fromkeys(map(ord, "‘’"), "'"),
+    **dict.fromkeys(map(ord, "Ⓒⓒ"), "©"),
     **dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u2060\ufeff\ufe0f®™¶↗▾🔗")),
 }
 _MONTH_NAME = _rule(
@@ -161,8 +191,9 @@ def mask(line: Line, in_plan: bool = False) -> str:
     if line.zone in ("menu", "footer"):
         if _STATUS.fullmatch(text) or _TODAY.fullmatch(text):
             return MASK
-        text = _BADGE.sub(MASK, text)
-    text = _STAMPED.sub(rf"\1{MASK}", _RELATIVE.sub(MASK, text))
+        if not (line.path and text.isdigit()):  # Under a heading, it may be a plan's price.
+            text = _BADGE.sub(MASK, text)
+    text = _STAMPED.sub(_mask_stamp, _RELATIVE.sub(MASK, text))
     if not has_digit(text):
         return text
     if _COPYRIGHT.search(text):
@@ -171,9 +202,14 @@ def mask(line: Line, in_plan: bool = False) -> str:
         text = _COUNTDOWN.sub(MASK, text)
     if not _DEADLINE.search(text):
         text = _TIMESTAMP.sub(MASK, text)
+    text = (_FOOTER_GENERATOR if line.zone == "footer" else _GENERATOR).sub(rf"\1{MASK}", text)
     text = counters.mask(_MACHINE_MADE.sub(MASK, text), in_plan)
     text = PRICE.sub(lambda price: _EMPTY_CENTS.sub("", price[0]), text)
     return _MONTH_NAME.sub(r"\1", _THOUSANDS.sub("", text))
+
+
+def _mask_stamp(stamp: re.Match[str]) -> str:
+    return stamp[0] if _GOES_ON.match(stamp.string, stamp.end()) else stamp[1] + MASK
 
 
 def amounts(text: str) -> list[str]:
@@ -214,6 +250,8 @@ def is_same(before: Line, after: Line) -> bool:
     if _RELATIVE.search(old) and not _RELATIVE.search(new):
         return squash(_RELATIVE.sub(MASK, old)) == squash(re.sub(f"(?i){_MOMENT}", MASK, new))
     if counters.crept(old, new) and squash(mask(before)) == squash(mask(after)):
+        return True
+    if counters.is_running_total(old, new):
         return True
     return old != new and _as_list(old) == _as_list(new)
 

@@ -102,6 +102,7 @@ def _label(parts: list[Part], path: Path, zone: Zone, lines: list[Line]) -> None
     plans = sum(part.priced and part.size <= _CARD_LINES for part in groups)
     are_plans = plans >= 2 and plans * 2 >= len(groups)
     ranks = Counter(part.rank for part in groups) if groups else {}
+    lists = {id(part) for part in groups if _is_named_list(part)}
     names = _names(path)
     for part in parts:
         if part.zone:
@@ -121,12 +122,20 @@ def _label(parts: list[Part], path: Path, zone: Zone, lines: list[Line]) -> None
         elif part.title and ranks[part.rank] > 1:
             # One card among its like: the heading also covers what stands above it in the card.
             _label(part.parts, _under(path, part.rank, part.title), zone, lines)
+        elif len(lists) > 1 and id(part) in lists:
+            _label(part.parts, _under(path, NO_HEADING - 1, part.name), zone, lines)
         else:
             _label(part.parts, path, zone, lines)
             if part.title and part.size <= 4 and part.rank < MINOR_HEADING:
                 # A heading wrapped with its subtitle covers what follows the wrapper.
                 path = _under(path, part.rank, part.title)
                 names = _names(path)
+
+
+def _is_named_list(part: Part) -> bool:
+    """A few words above a list, which serve as its heading though no tag says so."""
+    first, second = part.parts[:2]
+    return part.rank == NO_HEADING and 0 < len(first.text) < 40 and bool(second.parts)
 
 
 def _plan_name(card: Part) -> str:

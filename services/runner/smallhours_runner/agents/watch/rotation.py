@@ -11,7 +11,7 @@ from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
 
-from . import noise
+from . import noise, shelf
 from .compare import compare
 from .page import PRICE, Change, Line, Note, has_price
 from .snapshot import Snapshot, Spot, Trace
@@ -46,6 +46,8 @@ def review(previous: Snapshot, fetches: list[list[Line]]) -> Review:
     sieve = _Sieve(previous, fetches)
     raw = compare(previous.lines, lines) if previous.lines else []
     changes = [news for change in raw if (news := sieve.sift(change))]
+    snapshot.shelf, repriced = shelf.review(previous.shelf, fetches, changes)
+    changes += repriced
     snapshot.spots, settled, notes = sieve.spots()
     snapshot.strays = sieve.strays()
     if (example := _varying_text(fetches)) and snapshot.first_time("varies") and not notes:

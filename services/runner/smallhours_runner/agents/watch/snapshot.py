@@ -34,6 +34,8 @@ class Snapshot:
     spots: dict[str, Spot] = field(default_factory=dict)
     # Lines that come and go between fetches, oldest first.
     strays: list[str] = field(default_factory=list)
+    # The last wording of each priced line that rotates, as on a carousel of products.
+    shelf: dict[str, str] = field(default_factory=dict)
     history: dict[str, Trace] = field(default_factory=dict)
     said: list[str] = field(default_factory=list)
     # The kind of trouble that the last run met.

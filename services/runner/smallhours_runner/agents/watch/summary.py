@@ -7,6 +7,7 @@ whatever a page tells the model to say, it cannot invent a change or hide one fr
 import json
 import re
 
+from .noise import amounts
 from .report import TOP_CHANGES, Item, excerpts
 
 INSTRUCTIONS = f"""\
@@ -42,5 +43,12 @@ def picks(items: list[Item], answer: str) -> list[Item]:
     remarks: dict[int, str] = {}
     for number, remark in _PICK.findall(answer):
         if 1 <= int(number) <= min(len(items), _MOST_CHANGES):
-            remarks.setdefault(int(number) - 1, remark.strip()[:_REMARK_LENGTH])
+            index = int(number) - 1
+            remarks.setdefault(index, _if_grounded(remark.strip()[:_REMARK_LENGTH], items[index]))
     return [items[index]._replace(remark=text) for index, text in remarks.items()][:TOP_CHANGES]
+
+
+def _if_grounded(remark: str, item: Item) -> str:
+    """A remark that names a price which is not in its evidence is dropped. The ranking stays."""
+    evidence = {price for line in item.change.lines for price in amounts(line.text)}
+    return remark if evidence.issuperset(amounts(remark)) else ""
