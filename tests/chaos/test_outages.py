@@ -84,8 +84,10 @@ async def test_a_replica_that_has_lost_its_database_fails_no_call_of_another_ser
         peers.dial(f"ipv4:{ailing.address},{sound.address}", cluster.env) as channel,
     ):
         scheduler = cluster.api("", cluster.env["WORKER_SHARED_SECRET"]).on("runner", channel)
-        run_id = ids.new_id()
-        with link.cut():
-            for _ in range(20):
-                reply = await scheduler.CollectOutcomes(run_ids=[run_id])
-                assert reply.unknown_run_ids == [run_id]
+        run_ids = [ids.new_id()]
+        # The first calls leave time to connect to both.
+        for state in (contextlib.nullcontext(), link.cut()):
+            with state:
+                for _ in range(20):
+                    reply = await scheduler.CollectOutcomes(run_ids=run_ids)
+                    assert reply.unknown_run_ids == run_ids

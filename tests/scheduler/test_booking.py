@@ -10,6 +10,7 @@ from smallhours import errors
 from smallhours.scheduler.v1 import schedule_pb2 as pb
 from smallhours.scheduler.v1 import scheduler_pb2 as calls
 from smallhours.service.ids import new_id
+from tests.harness import until
 from tests.scheduler.steps import book, fire, get, in_state, paid_agent, texts, update
 
 ACTIVE, PAUSED = pb.SCHEDULE_STATE_ACTIVE, pb.SCHEDULE_STATE_PAUSED
@@ -94,6 +95,20 @@ async def test_fifty_creates_over_two_replicas_leave_twenty_switched_on(cluster,
     with pytest.raises(errors.ResourceExhausted, match="at most 20"):
         await api.ResumeSchedule(id=first)
     await book(cluster.api("user-2"))
+
+
+async def test_two_replicas_cannot_both_give_out_the_last_slot(cluster, api):
+    other = api.on("scheduler", (await cluster.start("scheduler")).channel)
+    await asyncio.gather(*(book(api) for _ in range(19)))
+    blocked = """SELECT count(*) = 2 FROM pg_stat_activity
+                 WHERE datname = current_database() AND wait_event_type = 'Lock'
+                   AND (query LIKE '%INTO scheduler.schedules%' OR wait_event = 'advisory')"""
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        # Both can count, and neither can insert.
+        await conn.execute("LOCK scheduler.schedules IN SHARE MODE")
+        racing = asyncio.gather(book(api), book(other), return_exceptions=True)
+        await until(lambda: cluster.sql.fetchval(blocked))
+    assert sum(isinstance(answer, errors.ResourceExhausted) for answer in await racing) == 1
 
 
 async def test_a_repeated_request_gets_the_first_answer(model, api):
