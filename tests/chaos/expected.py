@@ -9,8 +9,6 @@ from tests.chaos.workload import micros
 
 # How long the services must have been up: a claim's 5-second lease, and a few polls.
 IN_TIME = micros(10)
-# A caller waits out its deadline on these, however healthy the other replica is.
-_HANGS = ("freeze", "stall")
 
 
 def start_by(booking, due):
@@ -46,13 +44,15 @@ def occurrences(booking, fatigued_at):
     return must, may, alone
 
 
+def _holds_up_others(fault):
+    """Callers wait on a hung replica. Runners count slots in turn, and wait on a slow one."""
+    slow_runner = (service_of(fault.target), fault.kind) == ("runner", "delay database")
+    return fault.target == DATABASE or fault.kind.startswith(("freeze", "stall")) or slow_runner
+
+
 def outages(faults):
-    """When the platform was not up: no database, a hung replica, or both of a service's hit."""
-    spans = [
-        (fault.began, fault.ended)
-        for fault in faults
-        if fault.target == DATABASE or fault.kind.startswith(_HANGS)
-    ]
+    """When the platform was not up: a fault held up all, or both of a service's replicas were hit."""
+    spans = [(fault.began, fault.ended) for fault in faults if _holds_up_others(fault)]
     for one, other in itertools.combinations(faults, 2):
         if one.target != other.target and service_of(one.target) == service_of(other.target):
             spans.append((max(one.began, other.began), min(one.ended, other.ended)))
