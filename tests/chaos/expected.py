@@ -51,7 +51,7 @@ def _holds_up_others(fault):
 
 
 def outages(faults):
-    """When the platform was not up: a fault held up all, or both of a service's replicas were hit."""
+    """When the platform was not up: one fault held up all, or two hit the same service."""
     spans = [(fault.began, fault.ended) for fault in faults if _holds_up_others(fault)]
     for one, other in itertools.combinations(faults, 2):
         if one.target != other.target and service_of(one.target) == service_of(other.target):
