@@ -1,9 +1,11 @@
 """`make chaos`: plays rounds, and exits with 1 if any broke a promise."""
 
 import argparse
+import asyncio
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -68,6 +70,8 @@ async def main():
     )
     options = parser.parse_args()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
+    # Like Ctrl-C, so that the processes of the round are stopped too.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     sys.stdout.reconfigure(line_buffering=True)
     return all([await _play(seed, options) for seed in options.seeds])
 
