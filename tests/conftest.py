@@ -12,7 +12,10 @@ from tests.harness.databases import migrate_all, scratch_database
 from tests.harness.model import Model
 
 # As terse as in production, and to whatever pytest is capturing.
-structlog.configure([structlog.processors.format_exc_info, structlog.processors.JSONRenderer()])
+structlog.configure(
+    [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()],
+    wrapper_class=structlog.make_filtering_bound_logger("info"),
+)
 
 
 @pytest.fixture(scope="session")
