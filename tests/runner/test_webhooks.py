@@ -8,6 +8,7 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 from smallhours import errors
 from smallhours.runner.v1 import feed_pb2 as pb
 from smallhours.runner.v1 import runs_pb2
+from smallhours.scheduler.v1.schedule_pb2 import FIRING_OUTCOME_SUCCEEDED
 from smallhours_runner.feed import payloads, sender
 from tests.harness import until
 from tests.runner.callers import all_pages, fire, shared_channel, with_key
@@ -66,6 +67,13 @@ async def test_a_lasting_failure_shows_by_schedule_and_leaves_the_run_a_success(
     assert (delivery.attempts, delivery.detail) == (10, "The receiver answered 500.")
     assert len(receiver.received) == 10
     assert (await api.GetRun(id=run.id)).run.state == runs_pb2.RUN_STATE_SUCCEEDED
+
+    async def shown():
+        [firing] = (await api.ListFirings(schedule_id=schedule_id)).firings
+        return firing.delivery_failure and firing
+
+    firing = await until(shown)
+    assert (firing.outcome, firing.delivery_failure) == (FIRING_OUTCOME_SUCCEEDED, delivery.detail)
 
 
 async def test_two_runners_send_each_entry_of_the_feed_once(api, cluster, receiver):

@@ -25,7 +25,7 @@ LAST = (
         "RevokeGrants",
     ),
     *("DeleteFile", "DeleteWebhook", "DeleteConnectorToken", "DeleteSchedule", "Delete"),
-    *("RevokeKey", "DisableUser", "EnableUser", "EraseUser", "ForgetUser"),
+    *("StopUsers", "RevokeKey", "DisableUser", "EnableUser", "EraseUser", "ForgetUser"),
 )
 
 

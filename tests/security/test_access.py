@@ -17,8 +17,12 @@ OPEN_TO_THE_RUNNERS_SECRET = {
 OPEN_TO_THE_WORKER_SECRET = {
     *("runner.CheckBookings", "runner.HandOff", "runner.CollectOutcomes"),
     *("runner.WithdrawRuns", "runner.PostNotices", "runner.ForgetUser"),
+    *("runner.StopUsers", "runner.CheckDeliveries"),
 }
-OPEN_TO_THE_MINT_SECRET = {"grants.MintGrants", "grants.RevokeGrants", "grants.ForgetUser"}
+OPEN_TO_THE_MINT_SECRET = {
+    *("grants.MintGrants", "grants.RevokeGrants", "grants.ForgetUser"),
+    "grants.FollowDisabledUsers",
+}
 ONLY_FOR_ADMINS = {
     *("runner.PutAgent", "runner.DeleteAgent", "runner.PutTool", "runner.DeleteTool"),
     *("runner.PutConnector", "runner.DeleteConnector", "runner.PutPrice", "runner.DeletePrice"),

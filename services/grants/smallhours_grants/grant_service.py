@@ -74,6 +74,13 @@ class GrantHandlers:
         await revocations.revoke(self._db.pool, ids, request.expire_time)
         return pb.RevokeGrantsResponse()
 
+    async def FollowDisabledUsers(
+        self, request: pb.FollowDisabledUsersRequest, caller: Principal
+    ) -> pb.FollowDisabledUsersResponse:
+        checks.number("after.disable_micros", request.after.disable_micros, 0, 2**53)
+        checks.text("after.user_id", request.after.user_id, checks.MAX_ID)
+        return await users.disabled_after(self._db.pool, request.after)
+
     async def ForgetUser(
         self, request: pb.ForgetUserRequest, caller: Principal
     ) -> pb.ForgetUserResponse:

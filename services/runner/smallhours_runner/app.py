@@ -18,7 +18,7 @@ from smallhours.service.callers import Callers
 from smallhours.service.cipher import Cipher
 from smallhours.service.lifecycle import Service
 from smallhours.type.v1.access_pb2 import ROLE_SCHEDULER
-from smallhours_runner import erase, settings
+from smallhours_runner import settings
 from smallhours_runner.agents import upkeep as agent_upkeep
 from smallhours_runner.agents.service import AgentHandlers
 from smallhours_runner.agents.watch import retention as snapshots
@@ -26,11 +26,11 @@ from smallhours_runner.channels.retention import MessageRetention
 from smallhours_runner.channels.service import ChannelHandlers
 from smallhours_runner.credits.service import CreditHandlers
 from smallhours_runner.feed.service import FeedHandlers, start_feed
+from smallhours_runner.handoff import HandoffHandlers
 from smallhours_runner.runs import queue
 from smallhours_runner.runs.admission import Admission
 from smallhours_runner.runs.authority import Authority
 from smallhours_runner.runs.dispatch import Dispatcher
-from smallhours_runner.runs.handoff import HandoffHandlers
 from smallhours_runner.runs.rescue import Rescuer
 from smallhours_runner.runs.retention import Retention
 from smallhours_runner.runs.service import RunHandlers
@@ -56,7 +56,7 @@ async def build(service: Service) -> None:
         service.repeat("snapshot retention", functools.partial(snapshots.step, db, age), 6 * 3600)
     apis = {
         runs_pb2: RunHandlers(runtime, worker.precedence),
-        handoff_pb2: HandoffHandlers(runtime, admission, functools.partial(erase.forget, db)),
+        handoff_pb2: HandoffHandlers(runtime, admission),
         agents_pb2: AgentHandlers(runtime),
         channels_pb2: ChannelHandlers(runtime, authority.may_write_files),
         credits_pb2: CreditHandlers(runtime),

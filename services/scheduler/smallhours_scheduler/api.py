@@ -167,8 +167,13 @@ class SchedulerHandlers:
         before = page.after[0] if page.after else ""
         found = await firings.page(self._db.pool, schedule.id, before, page.limit)
         rows, token = page.cut(found, lambda row: [row["id"]], lambda row: 4 * len(row["detail"]))
+        shown = [fields.firing_message(row) for row in rows]
+        ended = [firing.run_id for firing in shown if firing.run_id and firing.HasField("end_time")]
+        failures = await self._neighbours.delivery_failures(schedule.user_id, schedule.id, ended)
+        for firing in shown:
+            firing.delivery_failure = failures.get(firing.run_id, "")
         return pb.ListFiringsResponse(
-            firings=map(fields.firing_message, rows),
+            firings=shown,
             next_page_token=token,
             warnings=await self._warnings.about([schedule.agent_id]),
         )

@@ -14,6 +14,7 @@ from smallhours.type.v1 import access_pb2
 from smallhours_scheduler import changes, erasure, liveness, notices, retention, settle, sweep
 from smallhours_scheduler import settings as own
 from smallhours_scheduler.api import SchedulerHandlers
+from smallhours_scheduler.disabling import Disabling
 from smallhours_scheduler.handoff import Handoffs
 from smallhours_scheduler.neighbours import Neighbours
 from smallhours_scheduler.withdraw import withdraw
@@ -62,6 +63,7 @@ def _add_loops(service: Service, near: Neighbours, *, claim: bool) -> None:
         service.on_drain(sweeper.drain)
     service.repeat("withdraw", partial(withdraw, db, near), 1, topic=changes.WITHDRAW_TOPIC)
     service.repeat("notices", partial(notices.post, db, near), 2, topic=notices.TOPIC)
+    service.repeat("disabling", Disabling(near).step, 2)
     service.repeat("erasure", partial(erasure.carry_on, db, near), 2)
     service.repeat("erasure-records", partial(erasure.expire, db), retention.EVERY)
     if age := own.FIRING_RETENTION(service.env):

@@ -20,7 +20,7 @@ MAX_NAME = 200
 MAX_NOTE = 500
 _MAX_TOOLS = 200
 _DEFAULT_NAME = 60
-_FIRING = [field.name for field in Firing.DESCRIPTOR.fields if field.name != "run_id"]
+_FIRING = set(Firing.DESCRIPTOR.fields_by_name) - {"run_id", "delivery_failure"}
 
 Columns = dict[str, Any]
 

@@ -1,10 +1,12 @@
 """The runner and the grants service, as the scheduler calls them."""
 
+from collections.abc import Mapping, Sequence
+
 import grpc
 
 from smallhours import settings
 from smallhours.grants.v1.grants_pb2_grpc import GrantServiceStub
-from smallhours.runner.v1.handoff_pb2 import CollectOutcomesRequest
+from smallhours.runner.v1.handoff_pb2 import CheckDeliveriesRequest, CollectOutcomesRequest
 from smallhours.runner.v1.handoff_pb2_grpc import HandoffServiceStub
 from smallhours.service import peers
 from smallhours.service.lifecycle import Service
@@ -29,6 +31,20 @@ class Neighbours:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                 name = settings.WORKER_SHARED_SECRET.name
                 raise settings.SettingError(f"{name} is wrong: the runner refuses it.") from None
+
+    async def delivery_failures(
+        self, user_id: str, schedule_id: str, run_ids: Sequence[str]
+    ) -> Mapping[str, str]:
+        """By run id. Firings must stay readable without the runner, so it gets half a second."""
+        if not run_ids:
+            return {}
+        request = CheckDeliveriesRequest(user_id=user_id, schedule_id=schedule_id, run_ids=run_ids)
+        metadata = self.to_runner()["metadata"]
+        try:
+            reply = await self.runner.CheckDeliveries(request, metadata=metadata, timeout=0.5)
+        except grpc.aio.AioRpcError:
+            return {}
+        return reply.failures
 
     def to_runner(self) -> peers.CallOptions:
         return peers.options(self._worker_secret)

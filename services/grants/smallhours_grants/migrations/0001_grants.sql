@@ -26,6 +26,7 @@ CREATE TABLE grants.disabled_users (
     user_id text COLLATE "C" PRIMARY KEY,
     disable_time timestamptz NOT NULL DEFAULT now()
 );
+CREATE INDEX disabled_users_in_order ON grants.disabled_users (disable_time, user_id);
 
 -- Keeps an erased user's grants dead until the last of them has expired.
 CREATE TABLE grants.erased_users (

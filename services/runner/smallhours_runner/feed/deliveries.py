@@ -88,6 +88,19 @@ async def listed(
     return await conn.fetch(query, *where.args)
 
 
+async def failures(
+    conn: Executor, user_id: str, schedule_id: str, run_ids: Sequence[str]
+) -> dict[str, str]:
+    """By run, what a delivery that one of this user's webhooks gave up on last met."""
+    rows = await conn.fetch(
+        """SELECT run_id, detail FROM runner.deliveries
+           WHERE schedule_id = $2 AND schedule_id <> '' AND state + 0 = 3 AND run_id = ANY ($3)
+             AND webhook_id::text IN (SELECT id::text FROM runner.webhooks WHERE user_id = $1)""",
+        *(user_id, schedule_id, run_ids),
+    )
+    return {row["run_id"]: row["detail"] for row in rows}
+
+
 def as_delivery(row: Row) -> pb.Delivery:
     plain = ("state", "attempts", "detail", "run_id", "schedule_id")
     return pb.Delivery(

@@ -143,6 +143,13 @@ async def delete(conn: Executor, webhook_id: UUID) -> None:
     await conn.execute("DELETE FROM runner.webhooks WHERE id = $1", webhook_id)
 
 
+async def delete_owned(conn: Executor, user_ids: Sequence[str]) -> list[Row]:
+    """Gives the id and the owner of each."""
+    return await conn.fetch(
+        "DELETE FROM runner.webhooks WHERE user_id = ANY ($1) RETURNING id::text, user_id", user_ids
+    )
+
+
 async def head(conn: Executor) -> tuple[int, int] | None:
     """The stored head, and the cursor after which deliveries are owed. None with no webhook."""
     [(stored, earliest)] = await conn.fetch(

@@ -148,3 +148,13 @@ async def running(conn: Executor, run_id: str) -> Row | None:
            FROM runner.runs WHERE id = $1 AND state <= 3""",
         run_id,
     )
+
+
+async def live_attended(conn: Executor, user_ids: Sequence[str]) -> list[str]:
+    """Read off the indexes of live runs, and not these users' whole history."""
+    rows = await conn.fetch(
+        """SELECT id::text FROM runner.runs WHERE (state = 2 OR state IN (1, 3))
+               AND session IS NOT NULL AND user_id || '' = ANY ($1)""",
+        user_ids,
+    )
+    return [row[0] for row in rows]

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from smallhours.type.v1 import access_pb2 as smallhours_dot_type_dot_v1_dot_access__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!smallhours/grants/v1/grants.proto\x12\x14smallhours.grants.v1\x1a\x1fsmallhours/type/v1/access.proto\"X\n\x0bGrantClaims\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x13\n\x0bschedule_id\x18\x02 \x01(\t\x12\x13\n\x0b\x65xpire_time\x18\x03 \x01(\x03\x12\x0e\n\x06run_id\x18\x04 \x01(\t\"F\n\x11MintGrantsRequest\x12\x31\n\x06\x63laims\x18\x01 \x03(\x0b\x32!.smallhours.grants.v1.GrantClaims\"$\n\x12MintGrantsResponse\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"#\n\x12VerifyGrantRequest\x12\r\n\x05token\x18\x01 \x01(\t\"h\n\x13VerifyGrantResponse\x12\x31\n\x06\x63laims\x18\x01 \x01(\x0b\x32!.smallhours.grants.v1.GrantClaims\x12\x1e\n\x16purchased_credits_only\x18\x02 \x01(\x08\"%\n\x13VerifyGrantsRequest\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"z\n\x14VerifyGrantsResponse\x12/\n\x08verdicts\x18\x01 \x03(\x0e\x32\x1d.smallhours.grants.v1.Verdict\x12\x31\n\x06\x63laims\x18\x02 \x03(\x0b\x32!.smallhours.grants.v1.GrantClaims\"Q\n\x13RevokeGrantsRequest\x12\x0f\n\x07run_ids\x18\x01 \x03(\t\x12\x14\n\x0cschedule_ids\x18\x02 \x03(\t\x12\x13\n\x0b\x65xpire_time\x18\x03 \x01(\x03\"\x16\n\x14RevokeGrantsResponse\"7\n\x11\x46orgetUserRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x11\n\tpseudonym\x18\x02 \x01(\t\"\x14\n\x12\x46orgetUserResponse*\x8e\x01\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n\rVERDICT_VALID\x10\x01\x12\x12\n\x0eVERDICT_FORGED\x10\x02\x12\x13\n\x0fVERDICT_EXPIRED\x10\x03\x12\x13\n\x0fVERDICT_REVOKED\x10\x04\x12\x19\n\x15VERDICT_USER_DISABLED\x10\x05\x32\xb7\x04\n\x0cGrantService\x12j\n\nMintGrants\x12\'.smallhours.grants.v1.MintGrantsRequest\x1a(.smallhours.grants.v1.MintGrantsResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x12l\n\x0bVerifyGrant\x12(.smallhours.grants.v1.VerifyGrantRequest\x1a).smallhours.grants.v1.VerifyGrantResponse\"\x08\xc2\x8c\x19\x04\x10\x02\x18\x01\x12o\n\x0cVerifyGrants\x12).smallhours.grants.v1.VerifyGrantsRequest\x1a*.smallhours.grants.v1.VerifyGrantsResponse\"\x08\xc2\x8c\x19\x04\x10\x02\x18\x01\x12p\n\x0cRevokeGrants\x12).smallhours.grants.v1.RevokeGrantsRequest\x1a*.smallhours.grants.v1.RevokeGrantsResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x12j\n\nForgetUser\x12\'.smallhours.grants.v1.ForgetUserRequest\x1a(.smallhours.grants.v1.ForgetUserResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!smallhours/grants/v1/grants.proto\x12\x14smallhours.grants.v1\x1a\x1fsmallhours/type/v1/access.proto\"X\n\x0bGrantClaims\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x13\n\x0bschedule_id\x18\x02 \x01(\t\x12\x13\n\x0b\x65xpire_time\x18\x03 \x01(\x03\x12\x0e\n\x06run_id\x18\x04 \x01(\t\"F\n\x11MintGrantsRequest\x12\x31\n\x06\x63laims\x18\x01 \x03(\x0b\x32!.smallhours.grants.v1.GrantClaims\"$\n\x12MintGrantsResponse\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"#\n\x12VerifyGrantRequest\x12\r\n\x05token\x18\x01 \x01(\t\"h\n\x13VerifyGrantResponse\x12\x31\n\x06\x63laims\x18\x01 \x01(\x0b\x32!.smallhours.grants.v1.GrantClaims\x12\x1e\n\x16purchased_credits_only\x18\x02 \x01(\x08\"%\n\x13VerifyGrantsRequest\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"z\n\x14VerifyGrantsResponse\x12/\n\x08verdicts\x18\x01 \x03(\x0e\x32\x1d.smallhours.grants.v1.Verdict\x12\x31\n\x06\x63laims\x18\x02 \x03(\x0b\x32!.smallhours.grants.v1.GrantClaims\"Q\n\x13RevokeGrantsRequest\x12\x0f\n\x07run_ids\x18\x01 \x03(\t\x12\x14\n\x0cschedule_ids\x18\x02 \x03(\t\x12\x13\n\x0b\x65xpire_time\x18\x03 \x01(\x03\"\x16\n\x14RevokeGrantsResponse\"7\n\x0c\x44isabledMark\x12\x16\n\x0e\x64isable_micros\x18\x01 \x01(\x03\x12\x0f\n\x07user_id\x18\x02 \x01(\t\"O\n\x1a\x46ollowDisabledUsersRequest\x12\x31\n\x05\x61\x66ter\x18\x01 \x01(\x0b\x32\".smallhours.grants.v1.DisabledMark\"i\n\x1b\x46ollowDisabledUsersResponse\x12\x10\n\x08user_ids\x18\x01 \x03(\t\x12\x38\n\x0cresume_after\x18\x02 \x01(\x0b\x32\".smallhours.grants.v1.DisabledMark\"7\n\x11\x46orgetUserRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x11\n\tpseudonym\x18\x02 \x01(\t\"\x14\n\x12\x46orgetUserResponse*\x8e\x01\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n\rVERDICT_VALID\x10\x01\x12\x12\n\x0eVERDICT_FORGED\x10\x02\x12\x13\n\x0fVERDICT_EXPIRED\x10\x03\x12\x13\n\x0fVERDICT_REVOKED\x10\x04\x12\x19\n\x15VERDICT_USER_DISABLED\x10\x05\x32\xbf\x05\n\x0cGrantService\x12j\n\nMintGrants\x12\'.smallhours.grants.v1.MintGrantsRequest\x1a(.smallhours.grants.v1.MintGrantsResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x12l\n\x0bVerifyGrant\x12(.smallhours.grants.v1.VerifyGrantRequest\x1a).smallhours.grants.v1.VerifyGrantResponse\"\x08\xc2\x8c\x19\x04\x10\x02\x18\x01\x12o\n\x0cVerifyGrants\x12).smallhours.grants.v1.VerifyGrantsRequest\x1a*.smallhours.grants.v1.VerifyGrantsResponse\"\x08\xc2\x8c\x19\x04\x10\x02\x18\x01\x12p\n\x0cRevokeGrants\x12).smallhours.grants.v1.RevokeGrantsRequest\x1a*.smallhours.grants.v1.RevokeGrantsResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x12\x85\x01\n\x13\x46ollowDisabledUsers\x12\x30.smallhours.grants.v1.FollowDisabledUsersRequest\x1a\x31.smallhours.grants.v1.FollowDisabledUsersResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x12j\n\nForgetUser\x12\'.smallhours.grants.v1.ForgetUserRequest\x1a(.smallhours.grants.v1.ForgetUserResponse\"\t\xc2\x8c\x19\x05\n\x01\x05\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,10 +40,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRANTSERVICE'].methods_by_name['VerifyGrants']._serialized_options = b'\302\214\031\004\020\002\030\001'
   _globals['_GRANTSERVICE'].methods_by_name['RevokeGrants']._loaded_options = None
   _globals['_GRANTSERVICE'].methods_by_name['RevokeGrants']._serialized_options = b'\302\214\031\005\n\001\005\020\002'
+  _globals['_GRANTSERVICE'].methods_by_name['FollowDisabledUsers']._loaded_options = None
+  _globals['_GRANTSERVICE'].methods_by_name['FollowDisabledUsers']._serialized_options = b'\302\214\031\005\n\001\005\020\002'
   _globals['_GRANTSERVICE'].methods_by_name['ForgetUser']._loaded_options = None
   _globals['_GRANTSERVICE'].methods_by_name['ForgetUser']._serialized_options = b'\302\214\031\005\n\001\005\020\002'
-  _globals['_VERDICT']._serialized_start=785
-  _globals['_VERDICT']._serialized_end=927
+  _globals['_VERDICT']._serialized_start=1030
+  _globals['_VERDICT']._serialized_end=1172
   _globals['_GRANTCLAIMS']._serialized_start=92
   _globals['_GRANTCLAIMS']._serialized_end=180
   _globals['_MINTGRANTSREQUEST']._serialized_start=182
@@ -62,10 +64,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEGRANTSREQUEST']._serialized_end=679
   _globals['_REVOKEGRANTSRESPONSE']._serialized_start=681
   _globals['_REVOKEGRANTSRESPONSE']._serialized_end=703
-  _globals['_FORGETUSERREQUEST']._serialized_start=705
-  _globals['_FORGETUSERREQUEST']._serialized_end=760
-  _globals['_FORGETUSERRESPONSE']._serialized_start=762
-  _globals['_FORGETUSERRESPONSE']._serialized_end=782
-  _globals['_GRANTSERVICE']._serialized_start=930
-  _globals['_GRANTSERVICE']._serialized_end=1497
+  _globals['_DISABLEDMARK']._serialized_start=705
+  _globals['_DISABLEDMARK']._serialized_end=760
+  _globals['_FOLLOWDISABLEDUSERSREQUEST']._serialized_start=762
+  _globals['_FOLLOWDISABLEDUSERSREQUEST']._serialized_end=841
+  _globals['_FOLLOWDISABLEDUSERSRESPONSE']._serialized_start=843
+  _globals['_FOLLOWDISABLEDUSERSRESPONSE']._serialized_end=948
+  _globals['_FORGETUSERREQUEST']._serialized_start=950
+  _globals['_FORGETUSERREQUEST']._serialized_end=1005
+  _globals['_FORGETUSERRESPONSE']._serialized_start=1007
+  _globals['_FORGETUSERRESPONSE']._serialized_end=1027
+  _globals['_GRANTSERVICE']._serialized_start=1175
+  _globals['_GRANTSERVICE']._serialized_end=1878
 # @@protoc_insertion_point(module_scope)

@@ -269,6 +269,82 @@ class RevokeGrantsResponse(_message.Message):
 Global___RevokeGrantsResponse: _TypeAlias = RevokeGrantsResponse  # noqa: Y015
 
 @_typing.final
+class DisabledMark(_message.Message):
+    """A place in the order in which users were disabled."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DISABLE_MICROS_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    disable_micros: _builtins.int
+    """Unix microseconds."""
+    user_id: _builtins.str
+    """Orders those of one instant."""
+    def __init__(
+        self,
+        *,
+        disable_micros: _builtins.int = ...,
+        user_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disable_micros", b"disable_micros", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisabledMark: _TypeAlias = DisabledMark  # noqa: Y015
+
+@_typing.final
+class FollowDisabledUsersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def after(self) -> Global___DisabledMark:
+        """The last reply's `resume_after`. Default: the beginning."""
+
+    def __init__(
+        self,
+        *,
+        after: Global___DisabledMark | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FollowDisabledUsersRequest: _TypeAlias = FollowDisabledUsersRequest  # noqa: Y015
+
+@_typing.final
+class FollowDisabledUsersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_IDS_FIELD_NUMBER: _builtins.int
+    RESUME_AFTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def user_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those beyond `after` who are disabled now."""
+
+    @_builtins.property
+    def resume_after(self) -> Global___DisabledMark:
+        """It stays ahead of the last 15 seconds' users, whose calls in flight may still start something."""
+
+    def __init__(
+        self,
+        *,
+        user_ids: _abc.Iterable[_builtins.str] | None = ...,
+        resume_after: Global___DisabledMark | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["resume_after", b"resume_after"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["resume_after", b"resume_after", "user_ids", b"user_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FollowDisabledUsersResponse: _TypeAlias = FollowDisabledUsersResponse  # noqa: Y015
+
+@_typing.final
 class ForgetUserRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -55,6 +55,11 @@ class GrantServiceStub:
                 request_serializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.RevokeGrantsRequest.SerializeToString,
                 response_deserializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.RevokeGrantsResponse.FromString,
                 _registered_method=True)
+        self.FollowDisabledUsers = channel.unary_unary(
+                '/smallhours.grants.v1.GrantService/FollowDisabledUsers',
+                request_serializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.FollowDisabledUsersRequest.SerializeToString,
+                response_deserializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.FollowDisabledUsersResponse.FromString,
+                _registered_method=True)
         self.ForgetUser = channel.unary_unary(
                 '/smallhours.grants.v1.GrantService/ForgetUser',
                 request_serializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.ForgetUserRequest.SerializeToString,
@@ -94,6 +99,13 @@ class GrantServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FollowDisabledUsers(self, request, context):
+        """Gives the next 1,000 disabled users, in the order in which they were disabled.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ForgetUser(self, request, context):
         """This service's part of erasing a user. Safe to repeat.
         """
@@ -123,6 +135,11 @@ def add_GrantServiceServicer_to_server(servicer, server):
                     servicer.RevokeGrants,
                     request_deserializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.RevokeGrantsRequest.FromString,
                     response_serializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.RevokeGrantsResponse.SerializeToString,
+            ),
+            'FollowDisabledUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.FollowDisabledUsers,
+                    request_deserializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.FollowDisabledUsersRequest.FromString,
+                    response_serializer=smallhours_dot_grants_dot_v1_dot_grants__pb2.FollowDisabledUsersResponse.SerializeToString,
             ),
             'ForgetUser': grpc.unary_unary_rpc_method_handler(
                     servicer.ForgetUser,
@@ -239,6 +256,33 @@ class GrantService:
             '/smallhours.grants.v1.GrantService/RevokeGrants',
             smallhours_dot_grants_dot_v1_dot_grants__pb2.RevokeGrantsRequest.SerializeToString,
             smallhours_dot_grants_dot_v1_dot_grants__pb2.RevokeGrantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FollowDisabledUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/smallhours.grants.v1.GrantService/FollowDisabledUsers',
+            smallhours_dot_grants_dot_v1_dot_grants__pb2.FollowDisabledUsersRequest.SerializeToString,
+            smallhours_dot_grants_dot_v1_dot_grants__pb2.FollowDisabledUsersResponse.FromString,
             options,
             channel_credentials,
             insecure,

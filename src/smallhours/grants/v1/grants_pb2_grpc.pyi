@@ -41,6 +41,8 @@ class GrantServiceStub:
     """Judges a batch. It is UNAUTHENTICATED unless at least one token was signed by this deployment."""
     RevokeGrants: _grpc.UnaryUnaryMultiCallable[_grants_pb2.RevokeGrantsRequest, _grants_pb2.RevokeGrantsResponse]
     """Ends the grants of runs, or of whole schedules. Safe to repeat."""
+    FollowDisabledUsers: _grpc.UnaryUnaryMultiCallable[_grants_pb2.FollowDisabledUsersRequest, _grants_pb2.FollowDisabledUsersResponse]
+    """Gives the next 1,000 disabled users, in the order in which they were disabled."""
     ForgetUser: _grpc.UnaryUnaryMultiCallable[_grants_pb2.ForgetUserRequest, _grants_pb2.ForgetUserResponse]
     """This service's part of erasing a user. Safe to repeat."""
 
@@ -57,6 +59,8 @@ class GrantServiceAsyncStub(GrantServiceStub):
     """Judges a batch. It is UNAUTHENTICATED unless at least one token was signed by this deployment."""
     RevokeGrants: _aio.UnaryUnaryMultiCallable[_grants_pb2.RevokeGrantsRequest, _grants_pb2.RevokeGrantsResponse]  # type: ignore[assignment]
     """Ends the grants of runs, or of whole schedules. Safe to repeat."""
+    FollowDisabledUsers: _aio.UnaryUnaryMultiCallable[_grants_pb2.FollowDisabledUsersRequest, _grants_pb2.FollowDisabledUsersResponse]  # type: ignore[assignment]
+    """Gives the next 1,000 disabled users, in the order in which they were disabled."""
     ForgetUser: _aio.UnaryUnaryMultiCallable[_grants_pb2.ForgetUserRequest, _grants_pb2.ForgetUserResponse]  # type: ignore[assignment]
     """This service's part of erasing a user. Safe to repeat."""
 
@@ -94,6 +98,14 @@ class GrantServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_grants_pb2.RevokeGrantsResponse, _abc.Awaitable[_grants_pb2.RevokeGrantsResponse]]:
         """Ends the grants of runs, or of whole schedules. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def FollowDisabledUsers(
+        self,
+        request: _grants_pb2.FollowDisabledUsersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_grants_pb2.FollowDisabledUsersResponse, _abc.Awaitable[_grants_pb2.FollowDisabledUsersResponse]]:
+        """Gives the next 1,000 disabled users, in the order in which they were disabled."""
 
     @_abc_1.abstractmethod
     def ForgetUser(

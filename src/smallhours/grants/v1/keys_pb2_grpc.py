@@ -93,14 +93,14 @@ class KeyServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DisableUser(self, request, context):
-        """Stops a user's keys and grants, and with them their unattended runs, within 5 seconds.
+        """Stops a user's keys and grants, within 5 seconds. Their runs and webhooks end too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EnableUser(self, request, context):
-        """Undoes DisableUser. Schedules that it switched off stay off.
+        """Undoes DisableUser. Schedules that it switched off stay off, and webhooks that it ended stay gone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,9 +40,9 @@ class KeyServiceStub:
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_keys_pb2.RevokeKeyRequest, _keys_pb2.RevokeKeyResponse]
     """Ends a key everywhere within 5 seconds. A user key can end only that user's keys; a service key, only user keys."""
     DisableUser: _grpc.UnaryUnaryMultiCallable[_keys_pb2.DisableUserRequest, _keys_pb2.DisableUserResponse]
-    """Stops a user's keys and grants, and with them their unattended runs, within 5 seconds."""
+    """Stops a user's keys and grants, within 5 seconds. Their runs and webhooks end too."""
     EnableUser: _grpc.UnaryUnaryMultiCallable[_keys_pb2.EnableUserRequest, _keys_pb2.EnableUserResponse]
-    """Undoes DisableUser. Schedules that it switched off stay off."""
+    """Undoes DisableUser. Schedules that it switched off stay off, and webhooks that it ended stay gone."""
     GetPrincipal: _grpc.UnaryUnaryMultiCallable[_keys_pb2.GetPrincipalRequest, _keys_pb2.GetPrincipalResponse]
     """Says who the caller is. The other services resolve keys with it."""
 
@@ -58,9 +58,9 @@ class KeyServiceAsyncStub(KeyServiceStub):
     RevokeKey: _aio.UnaryUnaryMultiCallable[_keys_pb2.RevokeKeyRequest, _keys_pb2.RevokeKeyResponse]  # type: ignore[assignment]
     """Ends a key everywhere within 5 seconds. A user key can end only that user's keys; a service key, only user keys."""
     DisableUser: _aio.UnaryUnaryMultiCallable[_keys_pb2.DisableUserRequest, _keys_pb2.DisableUserResponse]  # type: ignore[assignment]
-    """Stops a user's keys and grants, and with them their unattended runs, within 5 seconds."""
+    """Stops a user's keys and grants, within 5 seconds. Their runs and webhooks end too."""
     EnableUser: _aio.UnaryUnaryMultiCallable[_keys_pb2.EnableUserRequest, _keys_pb2.EnableUserResponse]  # type: ignore[assignment]
-    """Undoes DisableUser. Schedules that it switched off stay off."""
+    """Undoes DisableUser. Schedules that it switched off stay off, and webhooks that it ended stay gone."""
     GetPrincipal: _aio.UnaryUnaryMultiCallable[_keys_pb2.GetPrincipalRequest, _keys_pb2.GetPrincipalResponse]  # type: ignore[assignment]
     """Says who the caller is. The other services resolve keys with it."""
 
@@ -97,7 +97,7 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _keys_pb2.DisableUserRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_keys_pb2.DisableUserResponse, _abc.Awaitable[_keys_pb2.DisableUserResponse]]:
-        """Stops a user's keys and grants, and with them their unattended runs, within 5 seconds."""
+        """Stops a user's keys and grants, within 5 seconds. Their runs and webhooks end too."""
 
     @_abc_1.abstractmethod
     def EnableUser(
@@ -105,7 +105,7 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _keys_pb2.EnableUserRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_keys_pb2.EnableUserResponse, _abc.Awaitable[_keys_pb2.EnableUserResponse]]:
-        """Undoes DisableUser. Schedules that it switched off stay off."""
+        """Undoes DisableUser. Schedules that it switched off stay off, and webhooks that it ended stay gone."""
 
     @_abc_1.abstractmethod
     def GetPrincipal(

@@ -61,6 +61,16 @@ class HandoffServiceStub:
                 request_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.PostNoticesRequest.SerializeToString,
                 response_deserializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.PostNoticesResponse.FromString,
                 _registered_method=True)
+        self.StopUsers = channel.unary_unary(
+                '/smallhours.runner.v1.HandoffService/StopUsers',
+                request_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.StopUsersRequest.SerializeToString,
+                response_deserializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.StopUsersResponse.FromString,
+                _registered_method=True)
+        self.CheckDeliveries = channel.unary_unary(
+                '/smallhours.runner.v1.HandoffService/CheckDeliveries',
+                request_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.CheckDeliveriesRequest.SerializeToString,
+                response_deserializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.CheckDeliveriesResponse.FromString,
+                _registered_method=True)
         self.ForgetUser = channel.unary_unary(
                 '/smallhours.runner.v1.HandoffService/ForgetUser',
                 request_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.ForgetUserRequest.SerializeToString,
@@ -108,6 +118,20 @@ class HandoffServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StopUsers(self, request, context):
+        """Ends the webhooks and cancels the attended runs of users who are disabled.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckDeliveries(self, request, context):
+        """Says which runs of a schedule had a message that its owner's webhooks gave up on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ForgetUser(self, request, context):
         """Does some of this service's part of erasing a user. Call until it is done.
         """
@@ -142,6 +166,16 @@ def add_HandoffServiceServicer_to_server(servicer, server):
                     servicer.PostNotices,
                     request_deserializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.PostNoticesRequest.FromString,
                     response_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.PostNoticesResponse.SerializeToString,
+            ),
+            'StopUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopUsers,
+                    request_deserializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.StopUsersRequest.FromString,
+                    response_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.StopUsersResponse.SerializeToString,
+            ),
+            'CheckDeliveries': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckDeliveries,
+                    request_deserializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.CheckDeliveriesRequest.FromString,
+                    response_serializer=smallhours_dot_runner_dot_v1_dot_handoff__pb2.CheckDeliveriesResponse.SerializeToString,
             ),
             'ForgetUser': grpc.unary_unary_rpc_method_handler(
                     servicer.ForgetUser,
@@ -286,6 +320,60 @@ class HandoffService:
             '/smallhours.runner.v1.HandoffService/PostNotices',
             smallhours_dot_runner_dot_v1_dot_handoff__pb2.PostNoticesRequest.SerializeToString,
             smallhours_dot_runner_dot_v1_dot_handoff__pb2.PostNoticesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/smallhours.runner.v1.HandoffService/StopUsers',
+            smallhours_dot_runner_dot_v1_dot_handoff__pb2.StopUsersRequest.SerializeToString,
+            smallhours_dot_runner_dot_v1_dot_handoff__pb2.StopUsersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckDeliveries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/smallhours.runner.v1.HandoffService/CheckDeliveries',
+            smallhours_dot_runner_dot_v1_dot_handoff__pb2.CheckDeliveriesRequest.SerializeToString,
+            smallhours_dot_runner_dot_v1_dot_handoff__pb2.CheckDeliveriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,10 @@ class HandoffServiceStub:
     """Cancels runs that have not started, and bars a handoff that is still on its way."""
     PostNotices: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.PostNoticesRequest, _handoff_pb2.PostNoticesResponse]
     """Posts the scheduler's messages, once each."""
+    StopUsers: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.StopUsersRequest, _handoff_pb2.StopUsersResponse]
+    """Ends the webhooks and cancels the attended runs of users who are disabled."""
+    CheckDeliveries: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.CheckDeliveriesRequest, _handoff_pb2.CheckDeliveriesResponse]
+    """Says which runs of a schedule had a message that its owner's webhooks gave up on."""
     ForgetUser: _grpc.UnaryUnaryMultiCallable[_handoff_pb2.ForgetUserRequest, _handoff_pb2.ForgetUserResponse]
     """Does some of this service's part of erasing a user. Call until it is done."""
 
@@ -65,6 +69,10 @@ class HandoffServiceAsyncStub(HandoffServiceStub):
     """Cancels runs that have not started, and bars a handoff that is still on its way."""
     PostNotices: _aio.UnaryUnaryMultiCallable[_handoff_pb2.PostNoticesRequest, _handoff_pb2.PostNoticesResponse]  # type: ignore[assignment]
     """Posts the scheduler's messages, once each."""
+    StopUsers: _aio.UnaryUnaryMultiCallable[_handoff_pb2.StopUsersRequest, _handoff_pb2.StopUsersResponse]  # type: ignore[assignment]
+    """Ends the webhooks and cancels the attended runs of users who are disabled."""
+    CheckDeliveries: _aio.UnaryUnaryMultiCallable[_handoff_pb2.CheckDeliveriesRequest, _handoff_pb2.CheckDeliveriesResponse]  # type: ignore[assignment]
+    """Says which runs of a schedule had a message that its owner's webhooks gave up on."""
     ForgetUser: _aio.UnaryUnaryMultiCallable[_handoff_pb2.ForgetUserRequest, _handoff_pb2.ForgetUserResponse]  # type: ignore[assignment]
     """Does some of this service's part of erasing a user. Call until it is done."""
 
@@ -112,6 +120,22 @@ class HandoffServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_handoff_pb2.PostNoticesResponse, _abc.Awaitable[_handoff_pb2.PostNoticesResponse]]:
         """Posts the scheduler's messages, once each."""
+
+    @_abc_1.abstractmethod
+    def StopUsers(
+        self,
+        request: _handoff_pb2.StopUsersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_handoff_pb2.StopUsersResponse, _abc.Awaitable[_handoff_pb2.StopUsersResponse]]:
+        """Ends the webhooks and cancels the attended runs of users who are disabled."""
+
+    @_abc_1.abstractmethod
+    def CheckDeliveries(
+        self,
+        request: _handoff_pb2.CheckDeliveriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_handoff_pb2.CheckDeliveriesResponse, _abc.Awaitable[_handoff_pb2.CheckDeliveriesResponse]]:
+        """Says which runs of a schedule had a message that its owner's webhooks gave up on."""
 
     @_abc_1.abstractmethod
     def ForgetUser(

@@ -341,6 +341,7 @@ class Firing(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     TRIGGERED_FIELD_NUMBER: _builtins.int
+    DELIVERY_FAILURE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Derived from the schedule and the due time."""
     schedule_id: _builtins.str
@@ -361,6 +362,8 @@ class Firing(_message.Message):
     """How many occurrences this stands for: more than 1 only when missed."""
     triggered: _builtins.bool
     """True when TriggerSchedule made it."""
+    delivery_failure: _builtins.str
+    """Why a webhook of the owner's gave up on its message. Also empty while the runner cannot be asked."""
     @_builtins.property
     def due_time(self) -> _timestamp_pb2.Timestamp:
         """When it was due. For missed occurrences folded into one, the first of them."""
@@ -389,10 +392,11 @@ class Firing(_message.Message):
         run_id: _builtins.str = ...,
         count: _builtins.int = ...,
         triggered: _builtins.bool = ...,
+        delivery_failure: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due_time", b"due_time", "end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "cost_micros", b"cost_micros", "count", b"count", "detail", b"detail", "due_time", b"due_time", "end_time", b"end_time", "id", b"id", "outcome", b"outcome", "reason", b"reason", "run_id", b"run_id", "schedule_id", b"schedule_id", "start_time", b"start_time", "triggered", b"triggered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "cost_micros", b"cost_micros", "count", b"count", "delivery_failure", b"delivery_failure", "detail", b"detail", "due_time", b"due_time", "end_time", b"end_time", "id", b"id", "outcome", b"outcome", "reason", b"reason", "run_id", b"run_id", "schedule_id", b"schedule_id", "start_time", b"start_time", "triggered", b"triggered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

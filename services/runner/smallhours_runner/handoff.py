@@ -1,15 +1,17 @@
 """HandoffService: the scheduler's way in."""
 
 import itertools
-from collections.abc import Awaitable, Callable, Sequence, Sized
+from collections.abc import Sequence, Sized
 
 from smallhours.runner.v1 import channels_pb2
 from smallhours.runner.v1 import handoff_pb2 as pb
-from smallhours.service import checks
+from smallhours.service import audit, checks
 from smallhours.type.v1.access_pb2 import Principal
+from smallhours_runner import erase
 from smallhours_runner.agents import registry
 from smallhours_runner.channels import members, messages
 from smallhours_runner.credits import ledger
+from smallhours_runner.feed import deliveries, webhooks
 from smallhours_runner.runs import endings, queue, records
 from smallhours_runner.runs.admission import Admission
 from smallhours_runner.runtime import Runtime
@@ -29,11 +31,8 @@ def _check_ids(field: str, values: Sequence[str]) -> None:
 
 
 class HandoffHandlers:
-    def __init__(
-        self, runtime: Runtime, admission: Admission, forget: Callable[[str, str], Awaitable[bool]]
-    ) -> None:
-        self._runtime, self._db = runtime, runtime.db
-        self._admission, self._forget = admission, forget
+    def __init__(self, runtime: Runtime, admission: Admission) -> None:
+        self._runtime, self._db, self._admission = runtime, runtime.db, admission
 
     async def CheckBookings(
         self, request: pb.CheckBookingsRequest, _caller: Principal
@@ -112,12 +111,38 @@ class HandoffHandlers:
             await messages.post(self._db, conn, posts)
         return pb.PostNoticesResponse()
 
+    async def StopUsers(
+        self, request: pb.StopUsersRequest, caller: Principal
+    ) -> pb.StopUsersResponse:
+        _bounded("user_ids", request.user_ids)
+        user_ids = [checks.user_id("user_ids", user_id) for user_id in request.user_ids]
+        async with self._db.transaction() as conn:
+            entries = [
+                audit.Entry(caller, "webhook.delete", webhook_id, user_id)
+                for webhook_id, user_id in await webhooks.delete_owned(conn, user_ids)
+            ]
+            await audit.record(self._db, conn, *entries)
+            # Unattended runs end with their grants.
+            if run_ids := await records.live_attended(conn, user_ids):
+                ending = endings.cancelled("USER_DISABLED", "Its user was disabled.")
+                await queue.cancel(self._db, conn, run_ids, ending, started_too=True)
+        return pb.StopUsersResponse()
+
+    async def CheckDeliveries(
+        self, request: pb.CheckDeliveriesRequest, _caller: Principal
+    ) -> pb.CheckDeliveriesResponse:
+        _check_ids("run_ids", run_ids := request.run_ids[:])
+        _check_ids("schedule_id", [request.schedule_id])
+        user_id = checks.user_id("user_id", request.user_id)
+        failures = await deliveries.failures(self._db.pool, user_id, request.schedule_id, run_ids)
+        return pb.CheckDeliveriesResponse(failures=failures)
+
     async def ForgetUser(
         self, request: pb.ForgetUserRequest, _caller: Principal
     ) -> pb.ForgetUserResponse:
         user_id = checks.user_id("user_id", request.user_id)
         pseudonym = checks.user_id("pseudonym", request.pseudonym)
-        return pb.ForgetUserResponse(done=await self._forget(user_id, pseudonym))
+        return pb.ForgetUserResponse(done=await erase.forget(self._db, user_id, pseudonym))
 
 
 def _notice(notice: pb.Notice, is_member: bool) -> messages.NewMessage:
