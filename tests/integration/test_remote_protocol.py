@@ -268,7 +268,7 @@ async def test_a_firing_has_its_approved_tools_and_endings_and_cannot_book(clust
     remote.script(whole(*call("declare_failure", reason="No data.")))
     run = await fire(cluster, schedule)
     assert (run.reason, run.detail) == ("AGENT_DECLARED_FAILURE", "No data.")
-    assert "No data." in (await texts(api))[0]
+    assert "No data." in (await until(lambda: texts(api)))[0]
 
 
 async def test_a_parked_run_whose_agent_changes_kind_says_so(model, api, peer):
