@@ -70,24 +70,25 @@ class AuditHandlers:
 
     async def ListAuditEntries(self, request: Any, caller: Principal) -> Any:
         page = Page(request, int)
-        rows, token = page.cut(await _list(self._db, caller, request.filter, page), _sort_key)
+        found = await _list(self._db.pool, self._db.schema, caller, request.filter, page)
+        rows, token = page.cut(found, _sort_key)
         entries = [_entry(self._db.schema, row) for row in rows]
         return self._response_type(entries=entries, next_page_token=token)
 
 
-async def _list(db: Database, caller: Principal, only: Any, page: Page) -> Sequence[Row]:
+async def _list(conn: Executor, schema: str, caller: Principal, only: Any, page: Page) -> list[Row]:
     where = Where()
     where.add_given("user_id = {}", caller.user_id)
     where.add_given("action = {}", only.action)
     where.add_given("schedule_id = {} AND schedule_id <> ''", only.schedule_id)
     where.add_given("run_id = {} AND run_id <> ''", only.run_id)
     if only.unattended_only:
-        where.add("role = {}", access_pb2.ROLE_GRANT)
+        where.add(f"role = {access_pb2.ROLE_GRANT}")  # spelled out, for the partial index
     if page.after:
         where.add("id < {}", *page.after)
     limit = where.arg(page.limit)
-    return await db.pool.fetch(
-        f"SELECT * FROM {db.schema}.audit WHERE {where} ORDER BY id DESC LIMIT {limit}", *where.args
+    return await conn.fetch(
+        f"SELECT * FROM {schema}.audit WHERE {where} ORDER BY id DESC LIMIT {limit}", *where.args
     )
 
 

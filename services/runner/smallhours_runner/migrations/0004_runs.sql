@@ -51,6 +51,7 @@ CREATE INDEX runs_waiting ON runner.runs (wait_until) WHERE state IN (1, 3);
 CREATE INDEX runs_by_user ON runner.runs (user_id, id);
 CREATE INDEX runs_ended_by_schedule ON runner.runs (schedule_id, id)
     WHERE state > 3 AND schedule_id IS NOT NULL;
+CREATE INDEX runs_unsuccessful ON runner.runs (state, id) WHERE state > 4;
 ALTER TABLE runner.runs SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
 
 -- A run's stream, a chunk of events to a row. A foreign key would tax every update of a run.

@@ -28,5 +28,7 @@ CREATE TABLE {schema}.audit (
     details jsonb NOT NULL
 );
 CREATE INDEX audit_by_user ON {schema}.audit (user_id, id);
+CREATE INDEX audit_by_action ON {schema}.audit (action, id);
+CREATE INDEX audit_unattended ON {schema}.audit (id) WHERE role = 4;
 CREATE INDEX audit_by_schedule ON {schema}.audit (schedule_id, id) WHERE schedule_id <> '';
 CREATE INDEX audit_by_run ON {schema}.audit (run_id, id) WHERE run_id <> '';
