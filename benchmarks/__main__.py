@@ -15,7 +15,7 @@ from pathlib import Path
 import structlog
 import uvloop
 
-from benchmarks import agents, bench, calls, herd, report, watch
+from benchmarks import agents, bench, calls, herd, others, report, watch
 from smallhours.stack import postgres
 
 
@@ -48,6 +48,7 @@ def groups(url):
             "reads-small": lambda: calls.reading(url, 1000),
             "reads-large": lambda: calls.reading(url, 1_000_000),
         },
+        "others": {"others": lambda: others.smallhours(url)},
         "watch": {"watch": lambda: watch.smallhours(url)},
         "busy": {"busy": lambda: herd.while_busy(url)},
     }
@@ -56,8 +57,8 @@ def groups(url):
 async def measure(url, chosen, runs):
     samples = defaultdict(lambda: defaultdict(list))
     for group in chosen:
-        # Their herds are slow and far behind, so one run is enough to place them.
-        for run in range(1 if group == "slower-peers" else runs):
+        # One run places the slow herds, and each figure of `others` is already a median.
+        for run in range(1 if group in ("slower-peers", "others") else runs):
             for name, benchmark in groups(url)[group].items():
                 bench.log(f"{name}, run {run + 1}")
                 result = await benchmark()
@@ -88,6 +89,8 @@ def main():
         name: {key: statistics.median(values) for key, values in figures.items()}
         for name, figures in samples.items()
     }
+    if "others" in medians:
+        print(others.table(medians.pop("others")))
     print(report.table(medians))
     if args.json:
         args.json.write_text(json.dumps(samples, indent=1))
