@@ -3,6 +3,7 @@
 import asyncio
 import importlib.metadata
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -16,9 +17,13 @@ from smallhours.client import API_KEY, Client, connection
 from smallhours.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from smallhours.tool_definition import Definition, ToolError
 
+FindChannel = Callable[[Client], str]
 
-async def serve(env: settings.Env, agent_id: str, channel_id: str, time_zone: str) -> None:
-    """Until the host closes stdin. An empty `channel_id` is the user's private channel.
+
+async def serve(
+    env: settings.Env, agent_id: str, find_channel: FindChannel, time_zone: str
+) -> None:
+    """Until the host closes stdin.
 
     A host starts its servers when it starts, perhaps before the stack is up, so nothing is asked
     of the services until a tool is called.
@@ -37,7 +42,7 @@ async def serve(env: settings.Env, agent_id: str, channel_id: str, time_zone: st
                         SchedulerServiceStub(channel),
                         transport.credentials(API_KEY(env), client.user),
                         agent_id,
-                        await asyncio.to_thread(_settle_channel, client, channel_id),
+                        await asyncio.to_thread(_settle_channel, client, find_channel),
                         time_zone,
                     )
                     answer = await desk.call(call.name, call.arguments or {}, str(uuid.uuid4()))
@@ -85,7 +90,7 @@ def _result(text: str, *, is_error: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
 
-def _settle_channel(client: Client, channel_id: str) -> str:
+def _settle_channel(client: Client, find_channel: FindChannel) -> str:
     """The channel's id, once the key is known to act for one user."""
     try:
         # An admin key that names nobody would reach everyone's schedules.
@@ -93,7 +98,7 @@ def _settle_channel(client: Client, channel_id: str) -> str:
             raise errors.InvalidArgument(
                 "USER_REQUIRED", "This key acts for no user: add --user to `smallhours mcp`."
             )
-        return channel_id or client.get_channel().channel.id
+        return find_channel(client)
     except errors.Error as error:
         said = f"{booking.NOT_AVAILABLE}, and nothing was changed. Tell the user: {error.message}"
         raise ToolError(said) from None

@@ -66,6 +66,35 @@ async def test_mistakes_and_refusals_are_one_message_and_an_honest_code(api, she
         assert result.err.startswith("error: ") and said in result.err
 
 
+async def test_a_slip_that_would_reach_further_than_meant_changes_nothing(api, shell):
+    await shell.ok(*reminder("Theirs", "--user", "user-2"))
+    await shell.ok("channels", "create", "team")
+    for slip in (
+        ("schedules", "delete", "Theirs", "--user", ""),
+        ("channels", "members", "team", "--set", "user-1,user-2"),
+        ("channels", "members", "team", "--set"),
+        ("keys", "create", "--role", "service", "--user", "user-2"),
+    ):
+        assert (await shell(*slip)).code == 2, slip
+    assert len(await shell.json("schedules", "list", "--everyone")) == 1
+    assert await shell.ok("channels", "members", "team") == "user-1\n"
+    assert [key["role"] for key in await shell.json("keys", "list")] == ["ROLE_ADMIN"]
+
+
+async def test_a_thing_is_found_by_the_name_that_is_shown(api, shell):
+    await shell.ok(*reminder("Caf\xe9 run"))
+    assert "Channel         private" in await shell.ok("schedules", "show", "Cafe\u0301\xa0run")
+    await shell.ok("channels", "post", "Hello")
+    assert "Hello" in await shell.ok("messages", "--channel", "private")
+
+
+async def test_a_first_mistake_is_answered_with_the_way_on(api, shell):
+    assert "SMALLHOURS_MODEL" in (await shell("chat", "Hello")).err
+    assert "No such file" in (await shell("files", "put", "~$list.csv")).err
+    assert "a --" in (await shell("channels", "post", "- milk")).err
+    await shell.ok("channels", "post", "--", "- milk")
+
+
 async def test_no_control_sequence_reaches_the_terminal(api, shell):
     await api.PutFile(path="a.txt", content=HOSTILE.encode())
     booked = await shell.json(*reminder(HOSTILE, prompt=HOSTILE))

@@ -67,6 +67,11 @@ SAVED = {
 }
 
 
+def test_a_name_that_looks_the_same_is_the_same_schedule(read):
+    composed, decomposed = (PACKAGE.replace("1.10", n) for n in ("Caf\xe9 1", "Cafe\u0301\xa01"))
+    assert read(composed) == read(decomposed)
+
+
 @pytest.mark.parametrize("way", SAVED)
 def test_a_package_reads_the_same_however_it_was_saved(read, way):
     assert read(SAVED[way]) == read(PACKAGE)

@@ -1,5 +1,6 @@
 import asyncio
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,24 @@ def test_bash_completes_a_subcommand(capsys):
     ask = f"COMP_WORDS=(smallhours schedules tri); COMP_CWORD=2; {function}; echo $COMPREPLY"
     done = subprocess.run(["bash"], input=f"{script}\n{ask}", capture_output=True, text=True)
     assert done.stdout.strip() == "trigger"
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="zsh is not installed")
+def test_zsh_takes_its_completion_from_eval(capsys):
+    assert run(["completion", "zsh"]) == 0
+    ask = 'autoload compinit; compinit -D -u; eval "$(cat)"; whence -w $_comps[smallhours]'
+    script = capsys.readouterr().out
+    done = subprocess.run(["zsh", "-fc", ask], input=script, capture_output=True, text=True)
+    assert done.stdout.endswith(": function\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+@pytest.mark.parametrize(("output", "said"), [(">&-", ""), (">/dev/full", "No space left")])
+def test_an_output_that_is_closed_or_full_gives_no_traceback(output, said):
+    line = f'"$0" -m smallhours completion bash {output}'
+    done = subprocess.run(["sh", "-c", line, sys.executable], capture_output=True, text=True)
+    assert (done.returncode, said in done.stderr) == (bool(said), True)
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(

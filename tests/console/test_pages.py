@@ -139,6 +139,12 @@ async def test_a_file_is_never_served_as_a_page(api, visitor):
     assert "not text" in (await visitor.get(f"{run}?path=a.png")).text
 
 
+async def test_a_prompt_cannot_be_made_to_read_backwards(api, visitor):
+    schedule = await steps.book(api, prompt="Keep \u202ella eteled")
+    await visitor.sign_in((await user_key(api)).secret)
+    assert "Keep \ufffdlla eteled" in (await visitor.get(f"/routines/{schedule.id}")).text
+
+
 async def test_a_long_transcript_comes_in_pages_until_it_expires(
     model, cluster, api, visitor, monkeypatch
 ):

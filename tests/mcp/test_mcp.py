@@ -80,6 +80,14 @@ async def test_it_reaches_only_the_schedules_of_its_user_agent_and_channel(clust
     assert list((await cluster.api("").ListSchedules()).schedules) == others[::-1]
 
 
+async def test_a_channel_may_be_named_and_one_that_is_not_there_is_refused(cluster, api):
+    async with host(cluster, "--channel", "Team") as client:
+        assert "No channel" in await refusal(client, "list_schedules")
+        channel = (await api.CreateChannel(name="Team")).channel
+        await answer(client, "create_schedule", prompt="p", when="daily")
+    assert [each.channel_id for each in (await api.ListSchedules()).schedules] == [channel.id]
+
+
 async def test_an_admin_key_that_names_no_user_reaches_nothing(cluster, api):
     schedule = await steps.book(api)
     async with host(cluster, "--channel", schedule.channel_id, SMALLHOURS_USER="") as client:

@@ -47,6 +47,10 @@ def test_two_ups_at_once_make_one_stack_and_down_keeps_its_data_but_tops_nothing
         assert (balance.subscription_micros, balance.purchased_micros) == (5_000_000, 4_999_993)
         assert client.get_agent(id="assistant").agent.instructions == "Edited."
 
+    stack.run("down")
+    assert "has no model" in stack.run("up")
+    assert "has no model" in stack.run("doctor", fails=True)
+
 
 def test_a_database_of_your_own_is_used_and_gets_its_own_admin_key(stack, database_url):
     stack.home.path.mkdir()

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from cyclopts import App
 
 from smallhours.cli import lookup, output, session, values
+from smallhours.cli.exits import Mistake
 from smallhours.cli.session import LIST, PLAIN, ListOptions, Options
 from smallhours.client import Client
 from smallhours.grants.v1.keys_pb2 import Key
@@ -41,6 +42,8 @@ def create(
     expires
         Its last day or moment, such as 2027-12-31.
     """
+    if role != "user" and options.user is not None:
+        raise Mistake(f"A key of the role {role} acts for any user, so --user cannot confine it.")
     key = Key(
         name=name,
         role=values.member(Role, role),

@@ -1,11 +1,12 @@
 """The table of commands, and what each kind of error becomes."""
 
+import errno
 import os
 import sys
 from collections.abc import Sequence
 from typing import Literal
 
-from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from smallhours.cli.exits import INTERRUPTED, MISTAKE, REFUSED, UNREACHABLE, Mistake
 from smallhours.terminal import printable
@@ -74,6 +75,9 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
         Which shell.
     """
     print(app.generate_completion(shell=shell))
+    if shell == "zsh":
+        # Its #compdef line counts only in a file on $fpath, and not under `eval`.
+        print("compdef _cyclopts_smallhours smallhours")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -110,6 +114,8 @@ def _explain(error: Exception) -> tuple[int, str]:
         if isinstance(error, UnusedCliTokensError):
             left = " ".join((error.unused_tokens or [])[:5])
             problem = f"{left!r} is left over. A value with spaces or a * in it needs quotes."
+        if isinstance(error, UnknownOptionError) and " " in error.token.value.partition("=")[0]:
+            problem = "Text that begins with - goes last, after the options and a --."
         return MISTAKE, f"{problem}\nSee `{command} --help`."
     if isinstance(error, Mistake | SettingError):
         return MISTAKE, str(error)
@@ -121,4 +127,6 @@ def _explain(error: Exception) -> tuple[int, str]:
         return REFUSED, str(error)
     if isinstance(error, OSError) and error.filename:
         return MISTAKE, f"{error.filename}: {error.strerror}."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return REFUSED, f"{error.strerror}."
     raise error

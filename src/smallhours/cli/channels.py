@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from smallhours.cli import lookup, output, session
+from smallhours.cli.exits import Mistake
 from smallhours.cli.session import LIST, PLAIN, ListOptions, Options
 from smallhours.runner.v1 import channels_pb2
 from smallhours.runner.v1.channels_pb2 import Message
@@ -99,6 +100,8 @@ def members(
     users
         The users who are its members from now on. It needs an admin or service key.
     """
+    if users == [] or any("," in user for user in users or ()):
+        raise Mistake("--set takes users' ids with spaces between them, as in --set user-1 user-2.")
     with options.connect() as client:
         channel_id = lookup.channel(client, channel)
         if users:

@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from smallhours import errors
-from smallhours.cli import channels, lookup, output, session, transcript
+from smallhours.cli import agents, channels, lookup, output, session, transcript
 from smallhours.cli.exits import INTERRUPTED, REFUSED
 from smallhours.cli.session import PLAIN, Options
 from smallhours.client import Client
@@ -38,7 +38,7 @@ def chat(
     message
         Say only this, and exit with 1 unless the run succeeds.
     agent
-        Default: assistant, which the local stack starts with.
+        Default: assistant, which a local stack with a model has.
     channel
         Default: your private channel.
     yes
@@ -58,11 +58,15 @@ def chat(
             ).run
             return _attend(client, run, options.json)
 
+        if agents.find(client, agent) is None:
+            hint = "`smallhours agents list` shows those that there are."
+            if agent == "assistant":
+                hint = "The local stack gains it when `smallhours up` is given SMALLHOURS_MODEL."
+            raise errors.NotFound("AGENT_NOT_FOUND", f"There is no agent {agent!r}. {hint}")
         if message is not None:
             return turn(message)
         if not sys.stdin.isatty():
             return turn(sys.stdin.read())
-        client.get_agent(id=agent)
         output.note(f"Talking to {agent}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
         for line in _typed_lines(client, channel_id):
             try:

@@ -15,6 +15,7 @@ from smallhours.client.connection import ADDRESSES, is_loopback
 from smallhours.runner.v1.feed_pb2 import DELIVERY_STATE_FAILED
 from smallhours.scheduler.v1 import schedule_pb2
 from smallhours.settings import Env, SettingError
+from smallhours.stack import first_use
 from smallhours.stack.errors import StackError
 from smallhours.stack.home import Home
 
@@ -37,6 +38,7 @@ def doctor(*, options: Options = PLAIN) -> int:
             if not any(finding.mend for finding in findings):
                 for check in (_key, _sweep, _schedules, _deliveries):
                     findings += check(client)
+                findings += _model(client, env)
         findings.append(Finding(f"This terminal's time zone is {session.time_zone()}."))
     except errors.Unauthenticated as error:
         mend = "Unset SMALLHOURS_API_KEY to use the local stack's key, or set it to a live one."
@@ -121,15 +123,15 @@ def _schedules(client: Client) -> Iterator[Finding]:
     user = client.get_principal().principal.user_id
     if not user:
         return
-    stored = list(client.list_schedules(page_size=1000))
-    active = [each for each in stored if each.state == schedule_pb2.SCHEDULE_STATE_ACTIVE]
-    yield Finding(f"Schedules switched on: {len(active):,} of {len(stored):,}.")
-    for each in stored:
+    active = list(client.list_schedules(page_size=1000, state=schedule_pb2.SCHEDULE_STATE_ACTIVE))
+    off = client.list_schedules(page_size=1000, state=schedule_pb2.SCHEDULE_STATE_DISABLED)
+    yield Finding(f"Schedules switched on: {len(active):,}.")
+    for each in (*off, *active):
         show = f"`smallhours schedules show {output.short(each.id)}`"
         if each.state == schedule_pb2.SCHEDULE_STATE_DISABLED:
             mend = f"{show} has its firings. Remove the cause, then resume or delete it."
             yield Finding(f'"{each.name}" was switched off. {each.state_detail}', mend)
-        elif each.failure_count and each.state == schedule_pb2.SCHEDULE_STATE_ACTIVE:
+        elif each.failure_count:
             failing = f'"{each.name}" is failing: {each.failure_count} in a row.'
             yield Finding(failing, f"{show} says why.")
     agents = client.list_agents(page_size=1000)
@@ -137,6 +139,13 @@ def _schedules(client: Client) -> Iterator[Finding]:
     if any(each.agent_id in paid for each in active) and not client.get_balance().purchased_micros:
         problem = f"{user} has no purchased credit, the only kind that schedules spend."
         yield Finding(problem, "smallhours credits add 5")
+
+
+def _model(client: Client, env: Env) -> Iterator[Finding]:
+    home, runner = Home.find(), ADDRESSES["runner"]
+    is_local = home.own_client_settings()[runner.name] == runner(env)
+    if is_local and first_use.lost_its_model(home, client):
+        yield Finding(first_use.NO_MODEL, first_use.MEND_MODEL)
 
 
 def _deliveries(client: Client) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """`smallhours files`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +19,7 @@ Channel = Annotated[str, Parameter(help="Whose workspace. Default: your private 
 
 def read(file: Path) -> bytes:
     """A local file, or `-` for standard input. An endless one is not read to its end."""
-    with sys.stdin.buffer if str(file) == "-" else file.expanduser().open("rb") as stream:
+    with sys.stdin.buffer if str(file) == "-" else open(os.path.expanduser(file), "rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise Mistake(f"{file} is over the limit of {MAX_BYTES >> 20} MiB.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from smallhours import errors
-from smallhours.cli import output
+from smallhours.cli import output, values
 from smallhours.cli.exits import Mistake
 from smallhours.client import Client
 
@@ -38,8 +38,12 @@ def key(client: Client, text: str) -> str:
     return _find("key", text, lambda: client.list_keys(page_size=1000))
 
 
+def _name(item: Any) -> str:
+    return "private" if getattr(item, "private", False) else getattr(item, "name", "")
+
+
 def _find(noun: str, text: str, candidates: Callable[[], Iterable[Any]]) -> str:
-    wanted = text.strip().casefold()
+    wanted = values.name(text).casefold()
     if noun != "channel" and is_id(wanted):
         return wanted
     found = []
@@ -48,7 +52,7 @@ def _find(noun: str, text: str, candidates: Callable[[], Iterable[Any]]) -> str:
             return text
         by_ending = len(wanted) >= _SHORTEST_ENDING and is_id(item.id)
         if (by_ending and item.id.endswith(wanted)) or (
-            getattr(item, "name", "").strip().casefold() == wanted
+            values.name(_name(item)).casefold() == wanted
         ):
             found.append(str(item.id))
     if len(found) > 1:

@@ -71,6 +71,8 @@ def _limits(node: Node, key: str) -> RunLimits:
 _NUMBER, _FLAG = _scalar(values.whole_number), _scalar(values.flag)
 _DURATION, _DOLLARS = _scalar(values.duration), _scalar(values.micros)
 _ZONE = _scalar(lambda name: values.zone(name).key)
+# A schedule is matched by its name, so another spelling would delete it and book a new one.
+_NAME = _scalar(values.name)
 _LIMITS = {"time": _DURATION, "model_requests": _NUMBER, "cost": _DOLLARS, "output_tokens": _NUMBER}
 _AGENT: dict[str, Reader] = {
     **dict.fromkeys(("id", "description", "instructions", "model", "remote_url"), text),
@@ -80,7 +82,8 @@ _AGENT: dict[str, Reader] = {
     "max_concurrent_runs": _NUMBER,
 }
 _SCHEDULE: dict[str, Reader] = {
-    **dict.fromkeys(("name", "agent_id", "prompt", "when", "channel_id", "end_time"), text),
+    **dict.fromkeys(("agent_id", "prompt", "when", "channel_id", "end_time"), text),
+    "name": _NAME,
     "time_zone": _ZONE,
     "approved_tools": _names,
     "read_only": _FLAG,
@@ -139,7 +142,7 @@ def _package(root: Node, zone_of: Callable[[str, str], str]) -> Package:
     keys = mapping(root, "A package", ("name", "time_zone", "agents", "schedules"))
     if "agents" not in keys:
         _require(root, keys, "A package with no agents", "schedules")
-    name = text(keys["name"], "name") if "name" in keys else ""
+    name = _NAME(keys["name"], "name") if "name" in keys else ""
     zone = _ZONE(keys["time_zone"], "time_zone") if "time_zone" in keys else ""
     nodes = sequence(keys["agents"], "agents", MAX_ENTRIES) if "agents" in keys else []
     agents = _distinct([_agent(node) for node in nodes], "id")

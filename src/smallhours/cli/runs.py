@@ -59,7 +59,7 @@ def list_(
             )
         )
     columns: dict[str, Any] = {
-        "id": lambda r: r.id if options.everyone else output.short(r.id),
+        "id": lambda r: output.short(r.id),
         **({"user": lambda r: r.user_id} if options.everyone else {}),
         "created": lambda r: output.moment(r.create_time),
         "agent": lambda r: r.agent_id,

@@ -124,6 +124,8 @@ def create(
         given["time_zone"] = zone
         schedule = Schedule(prompt=prompt, when=when, agent_id=agent, **given)
         booked = client.create_schedule(schedule=schedule, validate_only=dry_run).schedule
+    if dry_run:
+        booked.ClearField("id")  # nothing has it
     _announce("Would book" if dry_run else "Booked", booked, options)
 
 

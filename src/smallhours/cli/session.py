@@ -46,6 +46,9 @@ class Options:
     """Print JSON."""
 
     def connect(self) -> Client:
+        if self.user is not None and not self.user.strip():
+            # Likely a shell variable that is not set. An admin key would reach everyone's.
+            raise Mistake("--user is empty. Give it a user's id, or leave it out.")
         # A person would rather hear at once that a service is down. Each warning is said once.
         warn: Callable[[str], None] = functools.cache(output.warn)
         return Client(user=self.user, env=environment(), retry_for=2, on_warning=warn)

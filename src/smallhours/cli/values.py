@@ -1,6 +1,7 @@
 """Reads amounts, durations and times as people type them, in options and in YAML alike."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -42,6 +43,11 @@ def budget(text: str) -> Budget:
         raise ValueError("it must be dollars a day or a month, such as 0.50/day or 5/month")
     period = BudgetPeriod.Value(f"BUDGET_PERIOD_{found[2].upper()}")
     return Budget(amount_micros=micros(found[1]), period=period)
+
+
+def name(text: str) -> str:
+    """One spelling for names that look the same, whatever keyboard or editor they came from."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def whole_number(text: str) -> int:

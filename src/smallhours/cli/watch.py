@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import shlex
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def watch(
     content = files.read(file)
     if not content.strip():
         raise Mistake(f"{file} is empty. Put one URL on each line.")
-    source = hashlib.sha256(bytes(file.expanduser().resolve())).hexdigest()[:16]
+    path = os.path.realpath(os.path.expanduser(file))
+    source = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
     typed = {"when": when, "prompt": prompt, "time_zone": time_zone}
     given = {field: value for field, value in typed.items() if value}
     with options.connect() as client:

@@ -110,6 +110,8 @@ class Visit:
         }
         # In a thread, since a long report would hold up everyone else's pages.
         text = await self.call(_templates.get_template(template).render, values)
+        # These make text read backwards, so that a prompt could pass for another.
+        text = re.sub("[\u202d\u202e]", "\ufffd", text)
         return web.Response(text=text, status=status, content_type="text/html")
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import psutil
+
 from smallhours import errors
 from smallhours.client import Client
 from smallhours.runner.v1.agents_pb2 import Agent
@@ -11,6 +13,8 @@ from smallhours.stack.files import write_private
 from smallhours.stack.home import Home
 
 STARTER_MICROS = 5_000_000
+NO_MODEL = "The agent `assistant` has no model, so its chats and schedules will fail."
+MEND_MODEL = "Run `down`, then `up` with SMALLHOURS_MODEL and its key. `up` does not keep them."
 ASSISTANT = Agent(
     id="assistant",
     description="Books routines, keeps files and reads web pages.",
@@ -57,6 +61,18 @@ def ensure_assistant(home: Home, settings: Mapping[str, str]) -> str:
             f"`{client.user}` was given $5 in each pool, once, as a cap on spending your key.\n"
             f"Left: {balances(client)}."
         )
+
+
+def lost_its_model(home: Home, client: Client) -> bool:
+    """Whether the runner was started without the model that an earlier `up` made the agent for."""
+    runner = services.find(home, "runner")
+    try:
+        if runner is None or runner.environ().get("SMALLHOURS_MODEL"):
+            return False
+        agent = client.get_agent(id=ASSISTANT.id).agent
+    except (psutil.Error, errors.NotFound):
+        return False
+    return not (agent.model or agent.remote_url)
 
 
 def balances(client: Client) -> str:

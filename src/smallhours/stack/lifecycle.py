@@ -56,6 +56,10 @@ def up(home: Home, environ: Mapping[str, str]) -> list[str]:
         ]
         if settings.get("SMALLHOURS_MODEL") and "SMALLHOURS_MODEL" not in stale.get("runner", ()):
             notes.append(first_use.ensure_assistant(home, settings))
+        elif not settings.get("SMALLHOURS_MODEL"):
+            with first_use.connect(home, settings) as client:
+                if first_use.lost_its_model(home, client):
+                    notes.append(f"{first_use.NO_MODEL}\n{first_use.MEND_MODEL}")
         return notes
 
 
