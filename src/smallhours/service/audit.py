@@ -5,7 +5,7 @@ a user's id goes nowhere else in an entry, so that erasure can replace it.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
