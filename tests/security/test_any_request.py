@@ -2,6 +2,7 @@ import asyncio
 import os
 
 import grpc
+import pytest
 import structlog.testing
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
@@ -51,6 +52,8 @@ def callers_of(rpc, cluster, world):
     return [world.callers[ROLE_ADMIN], *others, cluster.api("")]
 
 
+# The services draw jitter from `random` while Hypothesis is at work in another thread.
+@pytest.mark.filterwarnings("ignore::hypothesis.errors.HypothesisWarning")
 async def test_no_request_causes_a_fault_then_or_later(cluster, model, outside, rpcs):
     await define_agent(cluster, outside)
     world = await populate(cluster, model, outside, "user-1")
