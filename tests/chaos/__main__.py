@@ -27,20 +27,23 @@ def _tally(counts):
 def _logged(folder):
     for log in folder.glob("*.log"):
         for line in log.read_text().splitlines():
-            entry = json.loads(line) if line.startswith("{") else {"level": "not JSON"}
-            yield entry["level"]
+            yield json.loads(line) if line.startswith("{") else {"level": "error", "event": line}
 
 
 def _report(played, folder):
     seen, outcomes = played.evidence, Counter()
     for firing in seen.firings:
         outcomes[firing.outcome.lower()] += firing.count
+    logged = list(_logged(folder))
     judged = sum(1 for _ in checks.judged(seen))
     print(f"  faults       {len(seen.faults)}, which lost {played.lost_replies:,} replies")
     print(f"  occurrences  {outcomes.total():,}, {judged:,} with the services up in time")
     print(f"  outcomes     {_tally(outcomes)}")
     print(f"  model calls  {len(seen.exchanges):,}")
-    print(f"  log lines    {_tally(Counter(_logged(folder)))}")
+    print(f"  log lines    {_tally(Counter(entry['level'] for entry in logged))}")
+    for entry in logged:
+        if entry["level"] == "error":
+            print(f"    {entry['event']}:", *entry.get("exception", "").splitlines()[-1:])
     print(f"  at rest      after {played.seconds_to_rest:.1f} s")
 
 

@@ -1,6 +1,8 @@
 """An outage costs no more than it must."""
 
+import asyncio
 import contextlib
+import gc
 import signal
 from urllib.parse import urlsplit
 
@@ -12,6 +14,11 @@ from tests.chaos.links import Link
 from tests.harness import until
 from tests.harness.model import COST, call, say, stall
 from tests.runner.agent_setup import at_rest, define, start, succeeded
+from tests.runs.conftest import Sweep
+
+BLOCKED = """FROM pg_locks WHERE relation = $1::text::regclass AND NOT granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+CUT = f"SELECT count(pg_terminate_backend(pid)) {BLOCKED}"
 
 
 @contextlib.asynccontextmanager
@@ -29,14 +36,11 @@ async def test_a_run_outlasts_a_lost_connection_at_each_of_its_steps(model, api,
     await define(api, "write_file")
     write = call("write_file", path="a.md", content="A")
     model.respond = lambda request: say("Done.") if request.results else write
-    cut = """SELECT count(pg_terminate_backend(pid)) FROM pg_locks
-             WHERE relation = $1::text::regclass AND NOT granted
-               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
     for table in ("runner.tools", "runner.prices", "runner.holds", "runner.audit", "runner.files"):
         async with cluster.sql.acquire() as conn, conn.transaction():
             await conn.execute(f"LOCK {table}")
             run = await start(api, auto=True)
-            await until(lambda table=table: cluster.sql.fetchval(cut, table))
+            await until(lambda table=table: cluster.sql.fetchval(CUT, table))
         assert succeeded(await at_rest(api, run)).cost_micros == 2 * COST
 
 
@@ -91,3 +95,24 @@ async def test_a_replica_that_has_lost_its_database_fails_no_call_of_another_ser
                 for _ in range(20):
                     reply = await scheduler.CollectOutcomes(run_ids=run_ids)
                     assert reply.unknown_run_ids == run_ids
+
+
+async def test_an_outage_is_no_error_when_the_handoffs_caller_has_hung_up(cluster, caplog):
+    await cluster.start("grants", "runner")
+    sweep = Sweep(cluster)
+    _, handoff = await sweep.firing()
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute("LOCK runner.members")
+        before = asyncio.all_tasks()
+        calling = asyncio.create_task(sweep.runner.HandOff(handoffs=[handoff]))
+        await until(lambda: cluster.sql.fetchval(f"SELECT count(*) {BLOCKED}", "runner.members"))
+        calling.cancel()
+
+        def going():
+            return [task.get_coro().__name__ for task in asyncio.all_tasks() - before]
+
+        await until(lambda: "_handle_unary_unary_rpc" not in going())
+        await cluster.sql.fetchval(CUT, "runner.members")
+        await until(lambda: "_decide" not in going())
+    gc.collect()
+    assert "never retrieved" not in caplog.text

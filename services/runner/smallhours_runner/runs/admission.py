@@ -9,9 +9,12 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import structlog
+
 from smallhours.grants.v1 import grants_pb2
 from smallhours.runner.v1.handoff_pb2 import Handoff
 from smallhours.service import telemetry
+from smallhours.service.loops import is_outage
 from smallhours_runner.agents import registry
 from smallhours_runner.channels import members
 from smallhours_runner.runs import endings, jobs, queue, slots
@@ -23,6 +26,8 @@ from smallhours_runner.turn import Job, Result, Runnable
 
 # Checks older than this are made again before the run starts.
 _VETTED_SECONDS = 2
+
+log = structlog.get_logger()
 
 
 class _Entry(NamedTuple):
@@ -43,7 +48,12 @@ class Admission:
         checked_at = time.monotonic()
         verified = await self._authority.verify([handoff.grant for handoff in handoffs])
         # Shielded: a caller that hangs up must not leave runs leased and never started.
-        return await asyncio.shield(self._decide(handoffs, verified, checked_at))
+        deciding = asyncio.create_task(self._decide(handoffs, verified, checked_at))
+        try:
+            return await asyncio.shield(deciding)
+        except asyncio.CancelledError:
+            deciding.add_done_callback(_report_fault)
+            raise
 
     async def _decide(
         self,
@@ -121,3 +131,9 @@ class Admission:
             fresh = time.monotonic() - checked_at < _VETTED_SECONDS
             worker.start(turns, vetted=committed and fresh)
         return blocked
+
+
+def _report_fault(deciding: asyncio.Task[list[int]]) -> None:
+    """Its caller has gone, and will hand off again, so an outage is no news."""
+    if not deciding.cancelled() and (error := deciding.exception()) and not is_outage(error):
+        log.error("admission failed", exc_info=error)
