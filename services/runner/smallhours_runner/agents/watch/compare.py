@@ -13,7 +13,11 @@ from . import counters, noise
 from .page import PRICE, Change, Line, has_price
 
 _PLAN_WORDS = re.compile(r"\b(?:plans?|pricing|enterprise|tier|limits?|quotas?)\b", re.IGNORECASE)
-_PLAN_NAME = re.compile("free|hobby|starter|basic|standard|plus|pro|team|business", re.IGNORECASE)
+_PLAN_NAME = re.compile(
+    "free|hobby|lite|personal|starter|basic|essentials?|standard|plus|pro|premium|growth|scale"
+    "|team|business|ultimate",
+    re.IGNORECASE,
+)
 _LOOK_AHEAD = 8
 _SIMILAR = 0.4
 _NEARLY_EQUAL = 0.8
@@ -237,8 +241,8 @@ def _is_news(change: Change, old: _Version, new: _Version) -> bool:
 def _are_copies(side: _Version, gap: list[int], other: _Version) -> bool:
     """A repeat of what is already there is layout: a carousel, a phone menu, a contents list."""
     lines = [side.lines[index] for index in gap]
-    if len(gap) == 1 and lines[0].zone == "main":
-        # A lone repeat may be a feature that one more plan has gained.
+    if len(gap) == 1:
+        # A lone repeat may be a feature that one more plan has gained, or one more menu.
         return lines[0] in (*side.lines[gap[0] - 1 : gap[0]], *side.lines[gap[0] + 1 : gap[0] + 2])
     is_contents = len(lines) > 2 and all(line.text in other.headings for line in lines)
     return is_contents or all(_place(line) in other.places for line in lines)

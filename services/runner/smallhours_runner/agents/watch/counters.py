@@ -15,7 +15,7 @@ _USAGE = (
     r"downloads?|installs?|installations|pulls|views?|visits|visitors?|hits|reads|plays|shares"
     r"|followers?|votes?|contributors|commits"
     r"|comments?|repl(?:y|ies)|reviews?|\w{3,15}s (?:generated|created|served|processed|saved|sent"
-    r"|built|delivered|deployed|shipped|launched)"
+    r"|built(?! in)|delivered|deployed|shipped|launched)"
 )
 _AUDIENCE = (
     r"users|customers|developers|companies|teams|businesses|organi[sz]ations|people|members"
@@ -56,6 +56,7 @@ _QUOTA_AFTER = re.compile(
     r" ?(?:/|per\b|an? (?:day|week|month|year)|included|each\b|every\b|free\b|max|limit)"
 )
 _MORE_WORDS = re.compile(" [a-z]")
+_FOR_SALE = re.compile(r" \| |\b(?:cost|price|credit|token|limit|max|up to|per\b)", re.IGNORECASE)
 _GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3}){1,4}(?![.,]?\d)")
 _ROUGHLY = r"\b(?:over|more than|almost|nearly|close to) "
 _ROUGH_MASK = re.compile(f"{_ROUGHLY}(?={MASK})", re.IGNORECASE)
@@ -68,15 +69,19 @@ _WHOLE_NUMBER = re.compile(r"\d{1,12}(?:,\d{3}){0,4}")
 
 def mask(text: str, in_plan: bool) -> str:
     def replace(match: re.Match[str]) -> str:
-        if not _is_counter(match, in_plan):
-            return match[0]
-        # The plural goes too: "1 comment" becomes "2 comments".
-        return match[0].replace(match["number"], MASK, 1).removesuffix("s")
+        return _masked(match) if _is_counter(match, in_plan) else match[0]
 
     text = _BOAST.sub(rf"\1{MASK}", _SCORE.sub(MASK, text))
     for form in _FORMS:
         text = form.sub(replace, text)
     return _ROUGH_MASK.sub("", text)
+
+
+def mask_usage(text: str) -> str:
+    """Masks round figures too, for a count that has `crept` and may land on one by chance."""
+    return _FORMS[0].sub(
+        lambda match: _masked(match) if match["usage"] and not _is_quota(match) else match[0], text
+    )
 
 
 def was_cut(old: str, new: str) -> bool:
@@ -102,7 +107,7 @@ def crept(old: str, new: str) -> bool:
 
 def is_running_total(old: str, new: str) -> bool:
     """Whether only figures such as 12,408 differ, and rose a little, whatever they count."""
-    if " | " in new or has_price(new) or _GROUPED.sub("", old) != _GROUPED.sub("", new):
+    if _FOR_SALE.search(new) or has_price(new) or _GROUPED.sub("", old) != _GROUPED.sub("", new):
         return False
     olds, news = ([int(n.replace(",", "")) for n in _GROUPED.findall(t)] for t in (old, new))
     moved = [(a, b) for a, b in zip(olds, news, strict=False) if a != b]
@@ -122,11 +127,26 @@ def _is_odd(number: int) -> bool:
     return number > 12 and number.bit_count() > 1 and number % (5 if number < 1_000 else 50) != 0
 
 
+def _masked(match: re.Match[str]) -> str:
+    # The plural goes too: "1 comment" becomes "2 comments".
+    return match[0].replace(match["number"], MASK, 1).removesuffix("s")
+
+
+def _lead(match: re.Match[str]) -> str:
+    return match.string[max(0, match.start() - 45) : match.start()].lower()
+
+
+def _is_quota(match: re.Match[str]) -> bool:
+    return bool(_QUOTA_BEFORE.search(_lead(match)) or _QUOTA_AFTER.match(match.string, match.end()))
+
+
 def _is_counter(match: re.Match[str], in_plan: bool) -> bool:
     number = match["number"].lower()
-    before = match.string[max(0, match.start() - 45) : match.start()].lower()
-    if _QUOTA_BEFORE.search(before) or _QUOTA_AFTER.match(match.string, match.end()):
+    before = _lead(match)
+    if _is_quota(match):
         return False
+    if re.fullmatch("[1-5] stars?", match[0]):
+        return False  # A grade.
     if match["tally"]:
         return number != "0" or not match[0].endswith(("stock", "left"))
     is_scaled = re.search("[a-z]", number) is not None
@@ -141,4 +161,5 @@ def _is_counter(match: re.Match[str], in_plan: bool) -> bool:
         )
         is_count = is_alone or is_scaled or _is_odd(value) or MASK in before
         return number.endswith("+") or (is_count and not in_plan)
-    return not in_plan and is_large and number.endswith(("+", "illion"))
+    is_inexact = is_scaled and "." in number
+    return not in_plan and is_large and (number.endswith(("+", "illion")) or is_inexact)

@@ -40,7 +40,7 @@ _NO_VERB = r"(?! (?:are|is|will|can|cannot|may|do|must)\b)"
 _AGO = (
     # "Bought more than 30 days ago" is a term of sale.
     r"(?:(?:over|about|almost|around|nearly|less than(?= a| 1 m)) )?"
-    r"(?:(?<!more than )(?<!less than )(?<!at least )(?<!up to )|(?=an? |1 min))"
+    r"(?:(?<!more than )(?<!less than )(?<!at least )(?<!up to )(?<!from )|(?=an? |1 min))"
     rf"(?:{_SPAN},? (?:and )?){{1,3}}ago{_NO_VERB}"
     r"|(?<=[·•] )(?:yesterday|last (?:week|month|year))$|just now|(?:a )?moments? ago"
     r"|(?:vor|il y a|hace|há) (?:(?:über|etwa|plus d[e']|más de) ?)?(?:\d{1,3}|eine[mr]|une?|una) "
@@ -69,14 +69,16 @@ _RELATIVE = _rule(
     rf"\b(?:{_AGO})\b|\d{{1,3}} ?(?:秒|分钟?|時間|小时|日|天|週間|[かヶ个]月|年)前(?!まで)"
 )
 _STAMPED = _rule(
-    rf"({_STAMP})(?:{_MOMENT}|(?:{_RECENTLY}|{MASK})(?:{_AT}{_TIME})?"
+    rf"({_STAMP})(?:(?:by|from) [\w.-]{{1,40}}(?: [\w.-]{{1,30}})? on )?"
+    rf"(?:{_MOMENT}|(?:{_RECENTLY}|{MASK})(?:{_AT}{_TIME})?"
     rf"|\d{{10,13}}\b|(?:more|less) than {_SPAN} ago{_NO_VERB})"
     # Documentation sites add the last author, or the last commit.
     r"(?::.{1,200}\([0-9a-f]{7,40}\)$| by [\w.-]{1,30}(?: [\w.-]{1,30}){0,2}$)?"
 )
 # A stamp ends at its date. "Prices updated on 1 June apply to renewals" goes on, as a sentence.
 _GOES_ON = re.compile(
-    r",? (?!(?:by|for|with|using|from|in|at|on|and|via|von|um|par|por)\b)[a-z]{2,20} [a-z]"
+    r",? (?!(?:by|for|with|using|from|in|at|on|via|von|um|par|por|build|commit|revision)\b)"
+    r"[a-z]{2,20} [a-z]{1,20}\b"
 )
 _ONLY_A_TIME = _rule(rf"{_RECENTLY}|{DATE}{_AT}{_SECONDS}(?: \d{{4}})?")
 _TIMESTAMP = _rule(rf"\b{DATE}{_AT}{_SECONDS}(?: \d{{4}})?|\b{_SECONDS}")
@@ -145,7 +147,7 @@ SUGGESTIONS = _rule(
     r"|you (?:may|might) also (?:like|enjoy)|(?:customers|people) also \w+|recommended for you):?"
 )
 _INTERFACE = _rule(
-    r"[\s•·|×/>›→.…]+|\W{0,3}(?:(?:skip|jump|back"
+    r"[\s•·|×/>›→.…#]+|\W{0,3}(?:(?:skip|jump|back"
     r"|scroll) to (?:the )?(?:main )?(?:content|navigation|top|footer|main)"
     r"|loading|please wait|(?:toggle|open|close) (?:main )?(?:menu|navigation|sidebar|theme|search)"
     r"|menu|close|dismiss|copy(?: link| page| code| to clipboard)?|copied|(?:ctrl|⌘) ?\+? ?k"
@@ -172,7 +174,9 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _EMPTY_CENTS = re.compile(r"[.,]00\b|(?<=\.\d)0\b")
 _TRAILING_ZEROS = re.compile(r"\.0+\b|(\.\d*?[1-9])0+\b")
 # Spaces and punctuation carry meaning only inside numbers ("1.5", "9-17") and as a sign ("-5").
-_PUNCTUATION = re.compile(r"""[\s,:;!?'"“”„«»()\[\]•·→›_](?:(?<!\d.)|(?!\d))|[.-](?!\d)""")
+_PUNCTUATION = re.compile(
+    r"""[\s,:;!?'"“”„«»()\[\]•·→›_](?:(?<!\d.)|(?!\d))|[.#-](?!\d)(?<![CFcf]#)"""
+)
 _WORD = re.compile(
     rf"[\u2e80-\ud7ff]|[^\W\u2e80-\ud7ff]+(?:[.,:/-]\d+)*|[^\w\s.,:;!?'\"“”(){MASK}-]"
 )
@@ -249,8 +253,10 @@ def is_same(before: Line, after: Line) -> bool:
     # Feeds show "6 days ago" and then, as the entry ages, its date.
     if _RELATIVE.search(old) and not _RELATIVE.search(new):
         return squash(_RELATIVE.sub(MASK, old)) == squash(re.sub(f"(?i){_MOMENT}", MASK, new))
-    if counters.crept(old, new) and squash(mask(before)) == squash(mask(after)):
-        return True
+    if counters.crept(old, new):
+        old_key, new_key = (squash(counters.mask_usage(mask(line))) for line in (before, after))
+        if old_key == new_key:
+            return True
     if counters.is_running_total(old, new):
         return True
     return old != new and _as_list(old) == _as_list(new)

@@ -9,6 +9,7 @@ from . import noise
 from .page import PRICE, Change, Line, has_price
 
 _MOST_PRODUCTS = 1_000
+_LONGEST_LABEL = 300
 # Stands for a wording seen with several prices at once, which therefore names no one product.
 _AMBIGUOUS = ""
 
@@ -19,7 +20,10 @@ def review(
     """The next shelf, and the price changes on it that are not in `reported` already."""
     if not known and all(lines == fetches[0] for lines in fetches):
         return {}, []
-    priced = [[line for line in lines if has_price(line.text)] for lines in fetches]
+    priced = [
+        [line for line in lines if len(line.text) <= _LONGEST_LABEL and has_price(line.text)]
+        for lines in fetches
+    ]
     steady = set.intersection(
         *({mark for line in lines for mark in _marks(line)} for lines in priced)
     )
