@@ -32,7 +32,8 @@ from smallhours_scheduler.when import WhenError, parse, uses_anchor
 
 BATCH = 1000
 POLL = 1.0
-_IN_FLIGHT = 3
+# One batch with the runner and one on its way. A third is no faster, and makes people wait.
+_IN_FLIGHT = 2
 _HEARTBEAT = 3.0
 # Counting a long outage takes a millisecond a rule. Other calls get a turn this often,
 _SLICE = 0.003

@@ -1,6 +1,7 @@
 """Stores the events of running turns. If this dies, a stream lacks only its last few moments."""
 
 import time
+from collections.abc import Callable
 
 from smallhours.service.lifecycle import Service
 from smallhours_runner.runs import leases, queue
@@ -11,8 +12,10 @@ ATTENDED_GAP, UNATTENDED_GAP = 0.015, 0.25
 
 
 class EventWriter:
-    def __init__(self, service: Service, name: str, gap: float) -> None:
-        self._db, self._gap = service.db, gap
+    def __init__(
+        self, service: Service, name: str, gap: float, on_write: Callable[[], None] = lambda: None
+    ) -> None:
+        self._db, self._gap, self._on_write = service.db, gap, on_write
         self._talking: set[LiveTurn] = set()
         self._next_write = 0.0
         self._loop = service.repeat(name, self._step, 60, while_draining=True)
@@ -39,6 +42,7 @@ class EventWriter:
         for turn, chunk in chunks:
             turn.chunks.remove(chunk)
         await self._db.notify(self._db.pool, queue.RUN, [turn.job.id for turn in turns])
+        self._on_write()
         # With thousands talking, writes grow fewer rather than take all of a connection's time.
         ended = time.monotonic()
         self._next_write = ended + max(self._gap, min(ended - began, 1))

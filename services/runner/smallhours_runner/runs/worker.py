@@ -53,7 +53,9 @@ class Worker:
         self._stopped_at: dict[LiveTurn, float] = {}
         self.precedence = Precedence()
         self.committer = Committer(service, self.precedence, self._release)
-        self._chat_events = events.EventWriter(service, "attended events", events.ATTENDED_GAP)
+        self._chat_events = events.EventWriter(
+            service, "attended events", events.ATTENDED_GAP, self.precedence.release
+        )
         self._quiet_events = events.EventWriter(service, "events", events.UNATTENDED_GAP)
         self._row_objection = Batcher[LiveTurn, Result | None](
             lambda turns: leases.objections(runtime.db.pool, turns)
