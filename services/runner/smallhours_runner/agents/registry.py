@@ -9,7 +9,7 @@ from smallhours_runner.runtime import Runtime
 from smallhours_runner.tools import catalogue, late
 from smallhours_runner.turn import Result, Runnable, Turn
 
-_HEAVY = 60
+_HEAVY = 125
 
 
 def with_limits(agent: Agent) -> Agent:
