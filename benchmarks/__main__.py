@@ -32,6 +32,7 @@ def groups(url):
         "herd": {"herd": lambda: herd.smallhours(url), "pgqueuer": peer("pgqueuer", "--quick")},
         "slower-peers": slower,
         "scale": {"scale": lambda: herd.among_a_million(url)},
+        "one-owner": {"one-owner": lambda: herd.one_owner(url)},
         "agents": {
             "agents": lambda: agents.smallhours(url),
             "two-runners": lambda: agents.smallhours(url, runners=2),
@@ -62,6 +63,7 @@ async def measure(url, chosen, runs):
             for name, benchmark in groups(url)[group].items():
                 bench.log(f"{name}, run {run + 1}")
                 result = await benchmark()
+                bench.log(json.dumps(result))
                 if result.get("lost") or result.get("duplicates"):
                     raise SystemExit(f"{name} lost or doubled a firing: {result}")
                 for key, value in result.items():

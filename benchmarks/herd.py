@@ -108,3 +108,10 @@ async def while_busy(server_url, count=50_000):
             "first_token_idle_ms": quiet,
             "first_token_samples": len(tokens),
         }
+
+
+async def one_owner(server_url, count=10_000):
+    """All of one user's, so that their cap of runs at once sends the herd through the queue."""
+    async with bench.stack(server_url, SMALLHOURS_MAX_ENABLED_PER_USER=str(count)) as cluster:
+        await bench.book(cluster, count, per_user=count)
+        return await fire(cluster, await bench.make_due(cluster, 3), count)
