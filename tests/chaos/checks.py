@@ -30,8 +30,10 @@ def _replies(seen):
 
 def _expectations(seen):
     fatigued = {row.id: row.since for row in seen.schedules if row.state_reason == "FATIGUE"}
+    logged = _by("schedule_id", seen.fatigue)
     for booking in seen.bookings:
-        yield booking, *expected.occurrences(booking, fatigued.get(booking.id))
+        before = [row.since for row in logged[booking.id]]
+        yield booking, *expected.occurrences(booking, fatigued.get(booking.id), before)
 
 
 def _is_deleted(booking):

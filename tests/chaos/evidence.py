@@ -16,6 +16,8 @@ def _micros(column, name):
 _TABLES = {
     "schedules": f"""SELECT id, prompt, state_reason, {_micros("state_time", "since")}
                      FROM scheduler.schedules""",
+    "fatigue": f"""SELECT schedule_id, {_micros("time", "since")} FROM scheduler.audit
+                   WHERE action = 'schedule.disable' AND details ->> 'reason' = 'FATIGUE'""",
     "firings": f"""SELECT id, schedule_id, outcome, count, {_micros("due_time", "due")}
                    FROM scheduler.firings""",
     "runs": f"""SELECT id::text, schedule_id::text, user_id, agent_id, prompt, state, reason,
@@ -41,6 +43,7 @@ class Evidence:
     exchanges: list
     faults: list
     schedules: list
+    fatigue: list
     firings: list
     runs: list
     messages: list

@@ -18,7 +18,7 @@ def start_by(booking, due):
     return due + (booking.grace or micros(3600))
 
 
-def _off_spans(booking, fatigued_at):
+def _off_spans(booking, fatigued_at, fatigued_before):
     """For each time it was off: from when to when it may have been, and surely was."""
     spans = []
     for (verb, sent, done), after in itertools.pairwise([*booking.changes, ("", *[math.inf] * 2)]):
@@ -26,15 +26,19 @@ def _off_spans(booking, fatigued_at):
             spans.append(((sent, after[2]), (done, after[1])))
     if fatigued_at:
         spans.append(((fatigued_at, math.inf),) * 2)
+    for since in fatigued_before:
+        resumes = (done for verb, _, done in booking.changes if verb == "Resume" and done > since)
+        spans.append(((since, min(resumes, default=math.inf)), (math.inf, math.inf)))
     return spans
 
 
-def occurrences(booking, fatigued_at):
+def occurrences(booking, fatigued_at, fatigued_before=()):
     """Those that must have a record, those that may, and those left alone until their start-by.
 
     A change takes effect between its call and its answer, so one due in between may go either way.
+    `fatigued_before` is from the audit log, since a later pause or resume overwrites the state.
     """
-    spans = _off_spans(booking, fatigued_at)
+    spans = _off_spans(booking, fatigued_at, fatigued_before)
     every = booking.occurrences()
     must = {due for due in every if not any(a <= due <= b for (a, b), _ in spans)}
     may = {due for due in every if not any(a < due < b for _, (a, b) in spans)}

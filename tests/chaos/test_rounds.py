@@ -7,7 +7,7 @@ import pytest
 from tests.chaos import checks, expected, rounds
 from tests.chaos.faults import Fault
 from tests.chaos.mutants import MUTANTS
-from tests.chaos.workload import AGENT, micros
+from tests.chaos.workload import AGENT, Booking, micros
 from tests.harness.model import COST
 
 SEED = 1
@@ -76,3 +76,10 @@ def test_the_loss_of_one_replica_excuses_no_missed_occurrence():
     assert was_up(("kill", "runner-1"), ("kill", "scheduler-1"), ("isolate", "grants-2"))
     assert not was_up(("kill", "runner-1"), ("isolate", "runner-2"))
     assert not was_up(("crash", "postgres"))
+
+
+def test_fatigue_excuses_occurrences_only_until_the_owner_resumes():
+    booking = Booking("user-1", "p", AGENT, period=10, first=10, end=60)
+    booking.changes += [("Pause", 35, 36), ("Resume", 44, 45)]
+    assert expected.occurrences(booking, None)[0] == {10, 20, 30, 50, 60}
+    assert expected.occurrences(booking, None, [21])[0] == {10, 20, 50, 60}
