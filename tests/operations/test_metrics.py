@@ -115,3 +115,21 @@ def test_each_alert_has_a_unit_test_and_a_place_in_the_runbook():
 def test_promtool_accepts_the_rules_and_their_unit_tests_pass():
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
     subprocess.run(["promtool", "test", "rules", RULE_TESTS], check=True)
+
+
+async def test_a_quiet_service_collects_what_its_calls_leave_behind(cluster):
+    scraper = Scraper(cluster)
+    await scraper.spawn("grants")
+
+    async def collected():
+        name = "python_gc_objects_collected_total"
+        return sum(sample.value for sample in await scraper.samples() if sample.name == name)
+
+    before, calls = await collected(), 200
+    for _ in range(calls):
+        await cluster.api().ListKeys()
+
+    async def swept():
+        return await collected() >= before + calls
+
+    await until(swept)

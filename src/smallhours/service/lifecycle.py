@@ -6,7 +6,6 @@ draining. "liveness" asks only that no loop is broken.
 
 import asyncio
 import contextlib
-import gc
 import resource
 import signal
 import sys
@@ -25,7 +24,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from smallhours import settings
-from smallhours.service import listener, peers, requests, telemetry
+from smallhours.service import garbage, listener, peers, requests, telemetry
 from smallhours.service.callers import Callers
 from smallhours.service.db import Database, is_transient
 from smallhours.service.interceptor import Interceptor
@@ -213,11 +212,10 @@ async def until_signal(service: contextlib.AbstractAsyncContextManager[Service])
     with contextlib.suppress(asyncio.CancelledError):
         async with service:
             started = True
-            # Batches allocate in bursts, and what was imported never becomes garbage.
-            gc.freeze()
-            gc.set_threshold(50_000, 10, 10)
+            collecting = asyncio.create_task(garbage.keep_collecting())
             log.info("started")
             await stop.wait()
+            collecting.cancel()
             log.info("draining")
 
 
