@@ -49,9 +49,8 @@ def occurrences(booking, fatigued_at, fatigued_before=()):
 
 
 def _holds_up_others(fault):
-    """Callers wait on a hung replica. Runners count slots in turn, and wait on a slow one."""
-    slow_runner = (service_of(fault.target), fault.kind) == ("runner", "delay database")
-    return fault.target == DATABASE or fault.kind.startswith(("freeze", "stall")) or slow_runner
+    """Callers wait on a hung replica."""
+    return fault.target == DATABASE or fault.kind.startswith(("freeze", "stall"))
 
 
 def outages(faults):

@@ -2,10 +2,14 @@
 
 import asyncio
 
+import pytest
+
 from smallhours.runner.v1 import runs_pb2 as pb
 from smallhours.service import ids
 from tests.harness import until
 from tests.harness.model import say, stall
+
+WAITING_FOR = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
 
 
 def asked(model):
@@ -47,6 +51,60 @@ async def test_caps_hold_across_replicas(model, cluster, sweep, equip):
     for run_id, _ in firings:
         assert (await cluster.ended(run_id, "")).state == pb.RUN_STATE_SUCCEEDED
     assert most == {"all": 5, "user": 2}
+
+
+@pytest.mark.parametrize("cap", ["SMALLHOURS_MAX_RUNS", "SMALLHOURS_MAX_RUNS_PER_USER", "agent"])
+async def test_a_slow_replica_holds_up_no_other_and_loses_the_last_slot(
+    cap, model, cluster, sweep, equip
+):
+    cluster.env |= {} if cap == "agent" else {cap: "1"}
+    slow, quick = await cluster.start("grants", "runner"), await cluster.start("runner")
+    await equip(max_concurrent_runs=int(cap == "agent"))
+    model.script(working := stall("Working."))
+    (late_id, late), (_, prompt) = [await sweep.firing(agent="helper") for _ in range(2)]
+    async with cluster.sql.acquire() as conn:
+        # An uncommitted twin stops the slow one after it has counted the slot as free.
+        await conn.execute(
+            f"""BEGIN; INSERT INTO runner.runs (id, state, user_id, agent_id, channel_id, time_zone,
+                prompt) VALUES ('{late_id}', 1, '', '', '', '', '')"""
+        )
+        handing = asyncio.create_task(
+            sweep.runner.on("runner", slow.channel).HandOff(handoffs=[late])
+        )
+        await until(lambda: cluster.sql.fetchval(WAITING_FOR, conn.get_server_pid()))
+        await sweep.runner.on("runner", quick.channel).HandOff(handoffs=[prompt])
+        await until(lambda: model.requests)
+        await conn.execute("ROLLBACK")
+    await handing
+    assert await states(cluster) == {pb.RUN_STATE_QUEUED: 1, pb.RUN_STATE_RUNNING: 1}
+    working.then.set()
+    assert (await cluster.ended(late_id)).state == pb.RUN_STATE_SUCCEEDED
+    assert not await cluster.sql.fetchval("SELECT count(*) FROM runner.slot_claims")
+
+
+async def test_a_run_that_a_slow_replica_is_leasing_holds_up_none_behind_it(
+    model, cluster, sweep, equip
+):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_REPLICA="1")
+    await equip()
+    model.script(working := stall("Working."))
+    _, first, second = [await sweep.fire(agent="helper") for _ in range(3)]
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute("SELECT FROM runner.runs WHERE id = $1 FOR NO KEY UPDATE", first)
+        working.then.set()
+        assert (await cluster.ended(second)).state == pb.RUN_STATE_SUCCEEDED
+    assert (await cluster.ended(first)).state == pb.RUN_STATE_SUCCEEDED
+
+
+async def test_a_user_who_is_over_a_lowered_cap_holds_up_no_other(cluster, sweep):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_USER="1")
+    await cluster.sql.execute(
+        """INSERT INTO runner.runs (id, state, lease, lease_until, user_id, agent_id, channel_id,
+                                    time_zone, prompt)
+           SELECT gen_random_uuid(), 2, 1, now() + '1h', 'user-2', '', '', '', ''
+           FROM generate_series(1, 2)"""
+    )
+    assert (await cluster.ended(await sweep.fire())).state == pb.RUN_STATE_SUCCEEDED
 
 
 async def test_a_full_agent_holds_up_no_other(model, cluster, sweep, equip):

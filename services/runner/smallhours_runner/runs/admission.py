@@ -40,7 +40,7 @@ class Admission:
     def __init__(self, worker: Worker, authority: Authority, rescuer: Rescuer) -> None:
         self._worker, self._authority, self._rescuer = worker, authority, rescuer
         self._runtime, self._db = worker.runtime, worker.runtime.db
-        # Rounds take turns in the database anyway. Waiting here keeps the queue's turn near.
+        # Rounds of one replica would only race for the same slots.
         self._one_at_a_time = asyncio.Lock()
 
     async def admit(self, handoffs: Sequence[Handoff]) -> list[int]:
@@ -100,18 +100,24 @@ class Admission:
         async with self._one_at_a_time:
             await self._worker.committer.catch_up()
             await self._worker.precedence.give_way(len(entries))
-            return await self._insert(entries, checked_at)
+            try:
+                return await self._insert(entries, checked_at, start=True)
+            except slots.Overbooked:
+                return await self._insert(entries, checked_at, start=False)
 
-    async def _insert(self, entries: list[_Entry], checked_at: float) -> list[_Entry]:
+    async def _insert(
+        self, entries: list[_Entry], checked_at: float, *, start: bool
+    ) -> list[_Entry]:
         worker, cipher = self._worker, self._runtime.cipher
         lease, parent = worker.new_lease(), telemetry.traceparent()
-        turns, committed = [], False
+        turns: list[LiveTurn] = []
+        committed = False
         try:
             async with self._db.transaction() as conn:
                 free = await slots.count(conn, worker.caps, len(worker.held), behind_queue=True)
                 sealed = [
                     None
-                    if not worker.draining and free.take(job.user_id, agent)
+                    if start and not worker.draining and free.take(job.user_id, agent)
                     else jobs.seal(cipher, job.id, handoff)
                     for job, agent, handoff in entries
                 ]
@@ -124,9 +130,14 @@ class Admission:
                     added.remove(entry.job.id)  # a batch may name a run twice
                     if not queued:
                         turns.append(LiveTurn(worker, entry.job, entry.agent, lease.id, parent))
+                if turns:
+                    await free.claim(conn, lease.id)
                 if any(sealed):
                     await self._db.notify(conn, queue.QUEUE)
             committed = True
+        except slots.Overbooked:
+            turns.clear()
+            raise
         finally:
             fresh = time.monotonic() - checked_at < _VETTED_SECONDS
             worker.start(turns, vetted=committed and fresh)

@@ -19,6 +19,7 @@ from smallhours_runner.turn import Result, Runnable
 _USERS_PER_ROUND = 200
 # A replica whose event loop is this far behind leaves unattended runs to others, for a while.
 _BUSY_LAG, _MAX_DEFERRAL = 0.01, 1.0
+_AFTER_A_RACE = 0.05
 
 
 class Dispatcher:
@@ -27,18 +28,19 @@ class Dispatcher:
         # By lane, the last user served.
         self._served = {False: "", True: ""}
         self._unattended_at = 0.0
+        self._raced = False
         # True while runs were left waiting, so that a freed slot is worth another look.
         self.backlog = False
 
     async def step(self) -> float | None:
         lanes = await queue.lanes_waiting(self._db.pool)
-        self.backlog = bool(lanes)
+        self.backlog, self._raced = bool(lanes), False
         for unattended in lanes:
             if unattended and await self._is_busy():
                 return 0
             if await self._lap(unattended):
                 return 0
-        return None
+        return _AFTER_A_RACE if self._raced else None
 
     async def _is_busy(self) -> bool:
         began = time.monotonic()
@@ -70,7 +72,7 @@ class Dispatcher:
         try:
             async with self._db.transaction() as conn:
                 free = await slots.count(conn, worker.caps, len(worker.held), behind_queue=False)
-                if free.free <= 0:
+                if not free.any_left():
                     return None
                 agents = await registry.resolve(self._runtime, conn, set(free.by_agent))
                 full = [name for name, agent in agents.items() if free.agent_is_full(agent)]
@@ -82,20 +84,40 @@ class Dispatcher:
                 orphans = [head for head in heads if head["agent_id"] not in agents]
                 for head in orphans:
                     await self._end(conn, head, endings.agent_not_found(head["agent_id"]))
-                chosen = [
-                    head
-                    for head in heads
-                    if head["agent_id"] in agents
-                    and free.take(head["user_id"], agents[head["agent_id"]])
-                ]
-                if not chosen:
-                    return bool(orphans)
-                self._served[unattended] = chosen[-1]["user_id"]
-                rows = await queue.take(self._db, conn, [head["id"] for head in chosen], lease)
-                turns = await self._turns(conn, rows, agents, lease.id)
-                return bool(rows)
+                heads = [head for head in heads if head["agent_id"] in agents]
+                rows = await self._lease(conn, unattended, heads, agents, free, lease)
+                if turns := await self._turns(conn, rows, agents, lease.id):
+                    await free.claim(conn, lease.id)
+                return bool(rows or orphans)
+        except slots.Overbooked:
+            turns, self._raced = [], True
+            return None
         finally:
             worker.start(turns, vetted=False)
+
+    async def _lease(
+        self,
+        conn: Connection,
+        unattended: bool,
+        heads: list[Row],
+        agents: dict[str, Runnable],
+        free: slots.Slots,
+        lease: queue.Lease,
+    ) -> list[Row]:
+        """Leases as many as fit, and passes over those that another replica is leasing."""
+        rows: list[Row] = []
+        while chosen := {
+            head["id"]: head
+            for head in heads
+            if free.take(head["user_id"], agents[head["agent_id"]])
+        }:
+            self._served[unattended] = next(reversed(chosen.values()))["user_id"]
+            rows += await queue.take(self._db, conn, list(chosen), lease)
+            for run_id in chosen.keys() - {row["id"] for row in rows}:
+                free.cede(agents[chosen[run_id]["agent_id"]])
+                self._raced = True
+            heads = [head for head in heads if head["id"] not in chosen]
+        return rows
 
     async def _turns(
         self, conn: Connection, rows: Sequence[Row], agents: dict[str, Runnable], lease_id: int
