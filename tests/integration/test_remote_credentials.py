@@ -1,4 +1,6 @@
+import json
 import secrets
+from urllib.parse import quote
 
 import pytest
 from aiohttp import web
@@ -132,6 +134,22 @@ async def test_an_echoed_credential_is_kept_nowhere(cluster, api, peer, database
     for beginning in {request.bearer[:20] for request in peer.requests}:
         assert beginning not in everything
         assert beginning.encode().hex() not in everything
+
+
+@pytest.mark.parametrize("token", ["Zm9v+YmFyYmF6cXV4/MTIzNA==", "/YmFyYmF6cXV4+MTIzNA"])
+async def test_a_token_is_hidden_however_it_is_escaped(api, peer, database_url, token):
+    escaped = token.replace("/", r"\/").replace("+", r"\u002B").replace("=", r"\u003d")
+    arguments = json.dumps({"path": "a.md", "content": f"\\{token}"}).replace(token, escaped)
+    write = event("TOOL_CALL_CHUNK", toolCallId="c1", toolCallName="write_file", delta=arguments)
+    refusal = web.Response(status=500, text=f"{escaped} {quote(token, safe='')}")
+    await put(api, peer.url, remote_token=token)
+    peer.script(whole(write), refusal)
+    parked = await chat(api)
+    kept = str(parked) + await dump(database_url)
+    assert "YmFyYmF6cXV4" not in kept
+    assert b"YmFyYmF6cXV4".hex() not in kept
+    assert (await approve(api, parked)).detail.endswith("500: [hidden] [hidden]")
+    assert (await api.GetFile(path="a.md")).content.endswith(b"[hidden]")
 
 
 @settings(derandomize=True, database=None, deadline=None)
