@@ -48,6 +48,7 @@ async def test_an_error_costs_nothing_before_any_output_and_the_price_after(api,
         (web.Response(status=500), 0),
         ([STARTED, event("STEP_STARTED", stepName="a"), error], 0),
         ([STARTED], 0),
+        (whole(), 0),
         ([STARTED, *text("Half"), error], PRICE),
     ]:
         remote.script(answer)
@@ -58,6 +59,12 @@ async def test_an_error_costs_nothing_before_any_output_and_the_price_after(api,
     run = await chat(api)
     assert (run.reason, "127.0.0.1" in run.detail) == ("REMOTE_UNREACHABLE", False)
     assert await purchased(api) == (CREDIT - PRICE, 0)
+
+
+async def test_a_reply_or_a_question_that_was_not_streamed_costs_the_price(api, remote):
+    asking = {"type": "interrupt", "interrupts": [{"id": "i", "reason": "input"}]}
+    remote.script(whole(result="Done."), whole(outcome=asking))
+    assert [(await chat(api)).cost_micros for _ in range(2)] == [PRICE, PRICE]
 
 
 async def test_no_call_is_made_that_credit_budget_or_cost_limit_would_not_cover(cluster, api, peer):

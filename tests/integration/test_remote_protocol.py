@@ -1,4 +1,5 @@
 import json
+import sys
 
 from aiohttp import web
 
@@ -86,6 +87,7 @@ async def test_every_spelling_of_a_reply_gives_the_same_message(api, remote, mon
             *text("No.", id="d", role="system"),
         ),
         "CRLF, comments and one byte at a time": [bytes([byte]) for byte in framed],
+        "a byte order mark": [b"\xef\xbb\xbf", *whole(*plain)],
         "left open": [*whole(*plain), STALL],
         "dropped after its end": [*whole(*plain), DROP],
     }
@@ -103,9 +105,11 @@ async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated
     monkeypatch.setattr(reading, "MAX_OUTPUT", 30_000)
     monkeypatch.setattr(thread, "MAX_THREAD", 50_000)
     monkeypatch.setattr(reading, "MAX_ITEMS", 100)
+    monkeypatch.setattr(wire, "_MAX_ERRORS", 100)
     write = call("write_file", path="a.md", content="x")
     begun, error = [STARTED, *write], event("RUN_ERROR", message="Out of tea.", code="TEA")
     doubling = [{"op": "copy", "from": "", "path": f"/{n}"} for n in range(60)]
+    growing = [[{"op": "add", "path": f"/{n}", "value": "x" * 10_000}] for n in range(6)]
     cases = [
         (web.Response(status=503, text="Busy."), "REMOTE_ERROR", "HTTP 503: Busy."),
         (web.Response(status=401), "REMOTE_REFUSED", "credential"),
@@ -132,6 +136,9 @@ async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated
         (whole(*write, event("STATE_DELTA", delta=doubling)), "REMOTE_TOO_LARGE", "a state"),
         (whole(*write, outcome={"type": "cancelled"}), "REMOTE_CANCELLED", "stopped"),
         (whole(*write, *text() * 101), "REMOTE_TOO_LARGE", "messages and calls"),
+        (whole(*write, *[result("Again.")] * 101), "REMOTE_TOO_LARGE", "messages and calls"),
+        (whole(*(event("STATE_DELTA", delta=d) for d in growing)), "REMOTE_TOO_LARGE", "a state"),
+        (whole(event("MESSAGES_SNAPSHOT", messages=[{}] * 101)), "REMOTE_MALFORMED", "101 wrong"),
         (whole(), "EMPTY_REPLY", "without saying"),
     ]
     for number, (answer, reason, words) in enumerate(cases, 1):
@@ -214,6 +221,49 @@ async def test_a_call_runs_once_however_it_is_restated_and_a_reused_id_is_a_new_
     assert sorted(schedule.prompt for schedule in await schedules(api)) == ["A.", "B."]
 
 
+def calling(tool, id, arguments):
+    function = {"name": tool, "arguments": arguments}
+    return {"id": f"by-{id}", "role": "assistant", "toolCalls": [{"id": id, "function": function}]}
+
+
+async def test_a_call_that_a_snapshot_recalls_from_an_earlier_run_is_not_run(cluster, api, remote):
+    def remembering(request):
+        earlier = [
+            {"id": "last-week", "role": "user", "content": "Do the digest."},
+            calling("write_file", "old", '{"path": "a.md", "content": "x"}'),
+            calling("finish_quietly", "older", "{}"),
+        ]
+        now = [*request.body["messages"], calling("list_files", "new", "{}")]
+        return whole(event("MESSAGES_SNAPSHOT", messages=[*earlier, *now]))
+
+    remote.script(remembering, whole(*text("News.")))
+    run = succeeded(await fire(cluster, await book(api)))
+    assert (run.reply, await paths(api)) == ("News.", [])
+    assert [r["toolCallId"] for r in remote.requests[1].results] == ["new"]
+
+
+async def test_a_snapshot_in_the_middle_of_a_call_does_not_cut_its_arguments(api, remote):
+    start, *rest = call("write_file", path="a.md", content="x")
+
+    def interleaved(request):
+        so_far = [*request.body["messages"], calling("write_file", "c1", "")]
+        return whole(start, event("MESSAGES_SNAPSHOT", messages=so_far), *rest)
+
+    remote.script(interleaved, whole(*text("Done.")))
+    succeeded(await chat(api, auto=True))
+    assert await paths(api) == ["a.md"]
+
+
+def test_a_patch_applies_whole_or_not_at_all_without_copying_the_state():
+    rows = [1]
+    shared = thread.Thread(state={"rows": rows})
+    add = {"op": "add", "path": "/rows/-", "value": 2}
+    shared.amend([add, {"op": "move", "from": "/rows", "path": "/absent/rows"}])
+    shared.amend([add, {"op": "move", "from": "/rows", "path": "/moved"}])
+    assert shared.state == {"moved": [1, 2]}
+    assert shared.state["moved"] is rows
+
+
 async def test_an_agent_that_never_finishes_meets_the_request_limit(api, peer):
     await define(api, "list_files", remote_url=peer.url, limits={"model_requests": 3})
     peer.script(*[whole(*call("list_files"))] * 4)
@@ -293,9 +343,20 @@ async def test_odd_values_in_a_parked_thread_are_no_fault_of_ours(api, remote):
     deep = event("STATE_SNAPSHOT", snapshot=json.loads("[" * 600 + "]" * 600))
     remote.script(whole(deep, *write), whole(*text("OK")))
     succeeded(await approve(api, await chat(api)))
-    add = {"op": "add", "path": "/0", "value": 1}
-    remote.script(whole(deep, event("STATE_DELTA", delta=[add, add])))
+    copy = {"op": "copy", "from": "/0", "path": "/0"}
+    remote.script(whole(deep, event("STATE_DELTA", delta=[copy])))
     assert "nested too deeply" in (await chat(api)).detail
+
+
+async def test_no_depth_of_an_interrupts_schema_is_a_fault_of_ours(api, remote):
+    interrupt = {"id": "i", "reason": "input", "responseSchema": {"a": "DEEP"}}
+    ending = json.dumps(FINISHED | {"outcome": {"type": "interrupt", "interrupts": [interrupt]}})
+    # Just short of the depth at which parsing gives up.
+    for depth in range(sys.getrecursionlimit() - 100, sys.getrecursionlimit(), 10):
+        deep = ending.replace('"DEEP"', "[" * depth + "]" * depth)
+        remote.script([STARTED, f"data: {deep}\n\n".encode()])
+        run = await chat(api)
+        assert run.reason in ("", "REMOTE_MALFORMED"), depth
 
 
 async def test_a_firing_is_skipped_while_the_last_one_is_still_talking(cluster, api, remote):

@@ -108,6 +108,12 @@ class _Talk:
         self.had_output = False
 
     async def run(self) -> Result:
+        try:
+            return await self._converse()
+        except RecursionError:
+            raise malformed("a value is nested too deeply") from None
+
+    async def _converse(self) -> Result:
         progress, limit = self._progress, self._turn.agent.limits.model_requests
         resume = await self._take_answers()
         while len(progress.requests) < limit:
@@ -116,12 +122,14 @@ class _Talk:
             outcome, resume = reading.finish().outcome, []
             if isinstance(outcome, ag.RunFinishedCancelledOutcome):
                 return _CANCELLED
-            self.had_output = True
             interrupts = outcome.interrupts if outcome and outcome.type == "interrupt" else []
             pending = self._ask(interrupts)
             progress.batch = calls.Batch(self._our_calls(reading, interrupts))
             if not (progress.batch.calls or pending):
-                return self._box.conclude(reading.reply())
+                reply = reading.reply()
+                self.had_output |= bool(reply.strip())
+                return self._box.conclude(reply)
+            self.had_output = True
             if pending := [*await progress.batch.run(self._box), *pending]:
                 checkpoint = self.hide(_encode(_CHECKPOINT, progress)).encode()
                 return Result(runs_pb2.RUN_STATE_PARKED, pending=pending, checkpoint=checkpoint)
@@ -162,8 +170,6 @@ class _Talk:
                         linger.reschedule(soon if reading.ending else None)
         except TimeoutError:
             pass
-        except RecursionError:
-            raise malformed("a value is nested too deeply") from None
         finally:
             self.had_output |= reading.had_output
         return reading
@@ -209,8 +215,13 @@ class _Talk:
         thread.restore([c for c in reading.left_open() if c.function.name in offered])
         taken_up, used = set(call_ids.values()), set(call_ids)
         asked_about = {interrupt.tool_call_id for interrupt in interrupts}
+        said = [message for message in thread.since_prompt() if message.role == "assistant"]
+        current = {call.id for message in said for call in message.tool_calls or ()}
         ours = []
         for call in thread.unanswered().values():
+            # An agent with a memory restates earlier runs, with the calls that they ended on.
+            if call.id not in current and call.id not in reading.started:
+                continue
             # A snapshot that restates an old call without its result must not run it again.
             if call.id in taken_up and call.id not in reading.started:
                 continue

@@ -259,6 +259,11 @@ class Reading:
         del self._open[kind, item_id]
         if isinstance(item, ag.ToolCall):
             item.function.arguments = values.storable("".join(pieces))
+            # A snapshot may have replaced it, with the arguments so far, while it was open.
+            if self._calls[item_id] is not item and (
+                twin := self._thread.unanswered().get(item_id)
+            ):
+                twin.function.arguments = item.function.arguments
         elif item:
             item.content = values.storable("".join(pieces))
             # A snapshot may have replaced it, or left it out, while it was open.
@@ -280,6 +285,9 @@ class Reading:
             subagent_run_id=event.subagent_run_id,
         )
         self._thread.add(message)
+        if message.tool_call_id in self._answered:
+            # A repeat is not shown, but it is kept.
+            self._count(items=1)
         self._record(message)
 
     def _record(self, result: ag.ToolMessage) -> None:

@@ -23,6 +23,8 @@ class Thread:
     # By id, in order.
     messages: dict[str, ag.Message] = field(default_factory=dict)
     state: Any = field(default_factory=dict)
+    # The most that patches can have added to the state since it was last measured.
+    grown: int = 0
 
     def add(self, message: ag.Message) -> None:
         self.messages[message.id] = message
@@ -52,18 +54,18 @@ class Thread:
 
     def amend(self, patch: list[dict[str, Any]]) -> None:
         """All of a JSON Patch, or none of it."""
-        atomic = len(patch) == 1 and patch[0]["op"] != "move"
-        state = self.state if atomic else copy.deepcopy(self.state)
         try:
-            for operation in patch:
-                state = jsonpatch.apply_patch(state, [operation], in_place=True)
-                # The one operation that can grow the state faster than the stream.
-                if operation["op"] == "copy" and len(json.dumps(state)) > MAX_THREAD:
-                    raise too_large("a state", MAX_THREAD)
+            if any(operation["op"] == "copy" for operation in patch):
+                self.state = _with_copies(self.state, patch)
+            else:
+                # In place, or many small patches to a large state would hold up every other run.
+                self.state = jsonpatch.apply_patch(self.state, patch, in_place=True, atomic=True)
         except (jsonpatch.JsonPatchException, JsonPointerException, TypeError) as error:
             log.warning("a remote agent's state delta did not apply", error=type(error).__name__)
-        else:
-            self.state = state
+        self.grown += len(json.dumps(patch))
+        if self.grown > MAX_THREAD:
+            self.grown = 0
+            _measure(self.state)
 
     def since_prompt(self) -> list[ag.Message]:
         said = list(self.messages.values())
@@ -83,3 +85,18 @@ class Thread:
             elif message.role == "tool":
                 waiting.pop(message.tool_call_id, None)
         return waiting
+
+
+def _with_copies(state: Any, patch: list[dict[str, Any]]) -> Any:
+    """A copy is the one operation that can grow the state faster than the stream."""
+    state = copy.deepcopy(state)
+    for operation in patch:
+        state = jsonpatch.apply_patch(state, [operation], in_place=True)
+        if operation["op"] == "copy":
+            _measure(state)
+    return state
+
+
+def _measure(state: Any) -> None:
+    if len(json.dumps(state)) > MAX_THREAD:
+        raise too_large("a state", MAX_THREAD)

@@ -1,13 +1,17 @@
 """One AG-UI request over HTTP, and its server-sent events. Nothing here is ever tried twice."""
 
 import asyncio
+import codecs
 import contextlib
+import io
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from ipaddress import ip_network
 
 import aiohttp
 from ag_ui.core import Event, EventType
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import StreamWriter
 from pydantic import TypeAdapter, ValidationError
 
 from smallhours.type.v1.cause_pb2 import CAUSE_PLATFORM
@@ -17,6 +21,7 @@ from smallhours_runner.tools import net
 MAX_EVENT = 8_000_000
 MAX_STREAM = 128_000_000
 _MAX_ERROR_BODY = 64_000
+_MAX_ERRORS = 10_000
 # An administrator chose the URL, so it may be private.
 _ANYWHERE = ip_network("0.0.0.0/0"), ip_network("::/0")
 _TIMEOUT = aiohttp.ClientTimeout(connect=10)
@@ -25,17 +30,38 @@ _TYPES = frozenset(kind.value for kind in EventType)
 _OUTCOMES = ("success", "interrupt", "cancelled")
 
 
+class _Body(aiohttp.BytesIOPayload):
+    """Remembers its connection, which aiohttp gives to nothing else before an answer."""
+
+    _transport: asyncio.Transport | None = None
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        assert isinstance(writer, StreamWriter)
+        if writer.transport and not writer.transport.get_extra_info("sslcontext"):
+            self._transport = writer.transport
+        await super().write_with_length(writer, content_length)
+
+    def hang_up(self) -> None:
+        """Closing waits until all is sent, and without TLS it waits for ever on a frozen agent."""
+        if self._transport:
+            self._transport.abort()
+
+
 async def exchange(url: str, headers: Mapping[str, str], body: bytes) -> AsyncGenerator[Event]:
     """The events, until the stream ends or breaks. Closing this closes the connection."""
     headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **headers}
+    payload = _Body(io.BytesIO(body))
     try:
         async with (
             net.open_session(_ANYWHERE) as session,
             session.post(
-                url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT
+                url, data=payload, headers=headers, allow_redirects=False, timeout=_TIMEOUT
             ) as reply,
         ):
             await _check(reply)
+            _end_with_connection(reply)
             # A break matters only before the run has finished, and the reader knows if it had.
             with contextlib.suppress(aiohttp.ClientError):
                 async for data in _payloads(reply.content):
@@ -45,6 +71,24 @@ async def exchange(url: str, headers: Mapping[str, str], body: bytes) -> AsyncGe
         # Its text holds the URL, which only administrators may see.
         problem = f"could not be reached, or gave no answer ({type(error).__name__})."
         raise Fault("REMOTE_UNREACHABLE", problem) from None
+    finally:
+        payload.hang_up()
+
+
+def _end_with_connection(reply: aiohttp.ClientResponse) -> None:
+    """After a broken HTTP chunk, aiohttp drops the connection and leaves its reader waiting."""
+
+    def end(closed: asyncio.Future[None] | None = None) -> None:
+        if closed and not closed.cancelled():
+            closed.exception()  # Or asyncio logs it as never retrieved.
+        if not reply.content.is_eof():
+            reply.content.feed_eof()
+
+    if reply.connection and (protocol := reply.connection.protocol) is not None:
+        if closed := protocol.closed:
+            closed.add_done_callback(end)
+        else:
+            end()
 
 
 async def _check(reply: aiohttp.ClientResponse) -> None:
@@ -80,8 +124,8 @@ async def _payloads(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
             raise too_large("a stream", MAX_STREAM)
         for number, piece in enumerate(chunk.split(b"\n")):
             if number:
-                if line.startswith(b"data:"):
-                    data += line[5:] + b"\n"
+                if line.startswith((b"data:", codecs.BOM_UTF8 + b"data:")):
+                    data += line.partition(b":")[2] + b"\n"
                 elif not line.strip(b"\r"):
                     if data.strip():
                         yield bytes(data)
@@ -110,5 +154,8 @@ def _parse(data: bytes) -> Event | None:
     try:
         return _EVENT.validate_python(raw)
     except ValidationError as error:
+        # Reading one error builds them all, at over a kilobyte each.
+        if error.error_count() > _MAX_ERRORS:
+            raise malformed(f"{kind} has {error.error_count():,} wrong values") from None
         first = error.errors()[0]
         raise malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
