@@ -16,7 +16,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z.]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
 
 up: .venv/.run ## Start PostgreSQL and the three services on loopback
-	@$(BIN)/smallhours up
+	@$(BIN)/smallhours up $(ARGS)
 
 down: .venv/.run ## Stop what `make up` started, and keep the data
 	@$(BIN)/smallhours down

@@ -92,9 +92,9 @@ def test_a_taken_port_is_named_with_the_setting_that_moves_it(stack):
 
 
 def test_a_service_that_refuses_its_settings_is_quoted_and_nothing_is_left_running(stack):
-    said = stack.up(fails=True, SMALLHOURS_GRANT_KEYS="short")
-    assert "grants service stopped" in said
-    assert "SMALLHOURS_GRANT_KEYS" in said
+    said = stack.up(fails=True, SMALLHOURS_MIN_INTERVAL="soon")
+    assert "scheduler service stopped" in said
+    assert "SMALLHOURS_MIN_INTERVAL" in said
     assert nothing_runs(stack)
 
 

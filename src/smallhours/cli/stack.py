@@ -16,12 +16,18 @@ from smallhours.stack.home import API_KEY, DATABASE_URL, SERVICES, Home, address
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
-def up() -> None:
-    """Start whatever is not running: PostgreSQL and the three services, on loopback."""
+def up(*, replace_secrets: bool = False) -> None:
+    """Start whatever is not running: PostgreSQL and the three services, on loopback.
+
+    Parameters
+    ----------
+    replace_secrets
+        Take the environment's secrets even if they drop the ones in use, as after a leak.
+    """
     from smallhours.stack import lifecycle
 
     home = Home.find()
-    notes = lifecycle.up(home, os.environ)
+    notes = lifecycle.up(home, os.environ, replace_secrets=replace_secrets)
     print("Smallhours is up.\n")
     _print_states(home, services.states(home))
     for note in notes:

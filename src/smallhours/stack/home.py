@@ -50,6 +50,10 @@ class Home:
         return self.path / "settings.json"
 
     @property
+    def retired_file(self) -> Path:
+        return self.path / "retired-secrets"
+
+    @property
     def key_file(self) -> Path:
         """Apart from the settings, so that a shell can `cat` the key and nothing prints it."""
         return self.path / "admin-key"

@@ -7,7 +7,7 @@ from contextlib import suppress
 import asyncpg
 import psutil
 
-from smallhours.stack import environment, first_use, ports, postgres, processes, services
+from smallhours.stack import environment, first_use, ports, postgres, processes, rotation, services
 from smallhours.stack.errors import StackError
 from smallhours.stack.files import locked, private_folder
 from smallhours.stack.home import (
@@ -25,7 +25,7 @@ from smallhours.stack.home import (
 REMEMBERED = (*DEFAULT_ADDRESSES, DATABASE_URL)
 
 
-def up(home: Home, environ: Mapping[str, str]) -> list[str]:
+def up(home: Home, environ: Mapping[str, str], *, replace_secrets: bool = False) -> list[str]:
     """Start whatever is not running and wait until it is healthy. Returns things worth saying."""
     for folder in (home.path, home.path / "run", home.path / "logs"):
         private_folder(folder)
@@ -34,17 +34,24 @@ def up(home: Home, environ: Mapping[str, str]) -> list[str]:
         before = home.stored()
         stored = _remember(before, environ)
         _check_places(stored, before, set(running))
+        starting = set(SERVICES) - set(running)
+        secrets = rotation.given(environ, starting)
+        if not replace_secrets:
+            rotation.require_continuity(home, secrets)
         was_down = not running and postgres.pid(home.postgres) is None
         home.store(stored)
         try:
+            _start_database(home)
+            replaced = rotation.keep(home, secrets)
             settings = _start(home, {k: v for k, v in environ.items() if k not in REMEMBERED})
         except BaseException:
             # Leave things as they were found, but keep any new secrets: data may depend on them.
-            for name in set(SERVICES) - set(running):
+            for name in starting:
                 services.stop(home, name)
             if was_down:
                 postgres.stop(home.postgres)
-            home.store({k: v for k, v in stored.items() if k not in REMEMBERED} | before)
+            kept = {k: v for k, v in home.stored().items() if k not in REMEMBERED}
+            home.store(before | kept)
             raise
         first_use.ensure_admin_key(home, settings)
         stale = {name: _not_applied(name, found, environ) for name, found in running.items()}
@@ -54,6 +61,11 @@ def up(home: Home, environ: Mapping[str, str]) -> list[str]:
             for name, changed in stale.items()
             if changed
         ]
+        if replaced:
+            notes.append(
+                f"The stack keeps the new {', '.join(replaced)}. "
+                f"Earlier values are in {home.retired_file}."
+            )
         if settings.get("SMALLHOURS_MODEL") and "SMALLHOURS_MODEL" not in stale.get("runner", ()):
             notes.append(first_use.ensure_assistant(home, settings))
         elif not settings.get("SMALLHOURS_MODEL"):
@@ -78,7 +90,7 @@ def _remember(before: Mapping[str, str], environ: Mapping[str, str]) -> dict[str
     given = {name: environ[name].strip() for name in REMEMBERED if name in environ}
     kept = {name: value for name, value in {**before, **given}.items() if value}
     user = environ.get(USER) or DEFAULT_USER
-    return DEFAULT_ADDRESSES | {USER: user} | environment.new_secrets() | kept
+    return DEFAULT_ADDRESSES | {USER: user} | kept
 
 
 def _check_places(stored: Mapping[str, str], before: Mapping[str, str], running: set[str]) -> None:
@@ -99,11 +111,14 @@ def _check_places(stored: Mapping[str, str], before: Mapping[str, str], running:
         raise StackError("\n".join(taken))
 
 
-def _start(home: Home, environ: Mapping[str, str]) -> dict[str, str]:
+def _start_database(home: Home) -> None:
     if url := home.stored().get(DATABASE_URL):
         asyncio.run(_check_database(url))
     else:
         postgres.start(home.postgres)
+
+
+def _start(home: Home, environ: Mapping[str, str]) -> dict[str, str]:
     settings = services.settings(home, environ)
     log_starts = {name: processes.log_size(home.log(name)) for name in SERVICES}
     for name in SERVICES:
