@@ -25,7 +25,7 @@ status: .venv/.run ## Say what is running
 	@$(BIN)/smallhours status $(ARGS)
 
 env: .venv/.run ## Print the stack's addresses and admin key
-	@$(BIN)/smallhours env
+	@$(BIN)/smallhours env $(ARGS)
 
 demo: .venv/.run ## Watch schedules fire on a throwaway stack
 	@$(BIN)/smallhours demo

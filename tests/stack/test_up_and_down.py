@@ -2,6 +2,7 @@ import socket
 import subprocess
 import sys
 
+import asyncpg
 import psutil
 import pytest
 
@@ -60,6 +61,26 @@ def test_a_database_of_your_own_is_used_and_gets_its_own_admin_key(stack, databa
     with stack.client() as client:
         assert list(client.list_schedules()) == []
     assert "up to date" in stack.run("migrate")
+    assert stack.run("env", "--database-url").strip() == database_url
+    assert "SMALLHOURS_DATABASE_URL" in stack.run("up", "--database-only", fails=True)
+
+
+async def test_the_private_database_runs_alone_and_stays_private_with_its_url_exported(stack):
+    stack.run("up", "--database-only")
+    url = stack.run("env", "--database-url").strip()
+    await (await asyncpg.connect(url)).close()
+    assert not any(state["pid"] for state in stack.status().values())
+
+    stack.environ["SMALLHOURS_DATABASE_URL"] = url
+    assert "PostgreSQL" in stack.run("down")
+    with socket.create_server(("127.0.0.1", int((stack.home.postgres / "port").read_text()))):
+        stack.up()
+    assert stack.run("env", "--database-url").strip() != url
+    stack.up()
+    assert "SMALLHOURS_DATABASE_URL" not in stack.home.stored()
+    assert "Run `down` first" in stack.run("up", "--database-only", fails=True)
+    stack.run("down")
+    assert nothing_runs(stack)
 
 
 def test_with_mutual_tls_up_status_and_the_container_probe_still_work(stack, tmp_path):
@@ -110,6 +131,7 @@ def test_a_wrong_database_url_is_named_without_its_password_and_not_remembered(s
 
 def test_before_the_first_up_commands_say_so_and_create_nothing(stack):
     assert "smallhours up" in stack.run("env", fails=True)
+    assert "smallhours up" in stack.run("env", "--database-url", fails=True)
     assert not any(state["healthy"] for state in stack.status().values())
     stack.run("down")
     assert not stack.home.path.exists()

@@ -16,17 +16,23 @@ from smallhours.stack.home import API_KEY, DATABASE_URL, SERVICES, Home, address
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
-def up(*, replace_secrets: bool = False) -> None:
+def up(*, database_only: bool = False, replace_secrets: bool = False) -> None:
     """Start whatever is not running: PostgreSQL and the three services, on loopback.
 
     Parameters
     ----------
+    database_only
+        Start only the private PostgreSQL, as a restore needs. No service may be running.
     replace_secrets
         Take the environment's secrets even if they drop the ones in use, as after a leak.
     """
     from smallhours.stack import lifecycle
 
     home = Home.find()
+    if database_only:
+        lifecycle.up_database(home, os.environ)
+        print("PostgreSQL is up, and no service is. `smallhours env --database-url` gives its URL.")
+        return
     notes = lifecycle.up(home, os.environ, replace_secrets=replace_secrets)
     print("Smallhours is up.\n")
     _print_states(home, services.states(home))
@@ -68,12 +74,21 @@ def status(*, as_json: Annotated[bool, Parameter(name="--json", negative=())] = 
         raise SystemExit(1)
 
 
-def env() -> None:
-    """Print the stack's addresses, admin key and user as NAME=value lines."""
+def env(*, database_url: bool = False) -> None:
+    """Print the stack's addresses, admin key and user as NAME=value lines.
+
+    Parameters
+    ----------
+    database_url
+        Print only the URL of the stack's database, with its password.
+    """
     home = Home.find()
-    own = home.own_client_settings()
-    if API_KEY not in own:
+    own = services.settings(home, {}) if database_url else home.own_client_settings()
+    if (DATABASE_URL if database_url else API_KEY) not in own:
         raise StackError(f"No stack has been started in {home.path}. Run `smallhours up`.")
+    if database_url:
+        print(own[DATABASE_URL])
+        return
     for name, value in own.items():
         print(f"{name}={shlex.quote(value)}")
 

@@ -32,7 +32,7 @@ def up(home: Home, environ: Mapping[str, str], *, replace_secrets: bool = False)
     with locked(home.path / "lock"):
         running = {name: found for name in SERVICES if (found := services.find(home, name))}
         before = home.stored()
-        stored = _remember(before, environ)
+        stored = _remember(home, environ)
         _check_places(stored, before, set(running))
         starting = set(SERVICES) - set(running)
         secrets = rotation.given(environ, starting)
@@ -75,6 +75,20 @@ def up(home: Home, environ: Mapping[str, str], *, replace_secrets: bool = False)
         return notes
 
 
+def up_database(home: Home, environ: Mapping[str, str]) -> None:
+    """Start the private PostgreSQL alone. A restore relies on no service running beside it."""
+    with locked(private_folder(home.path) / "lock"):
+        if DATABASE_URL in _remember(home, environ):
+            raise StackError(
+                f"The stack's database is yours, from {DATABASE_URL}. "
+                f"For a private one, set {DATABASE_URL} to nothing."
+            )
+        if running := [name for name in SERVICES if services.find(home, name)]:
+            raise StackError(f"Still running: {', '.join(running)}. Run `down` first.")
+        postgres.start(home.postgres)
+        home.store({k: v for k, v in home.stored().items() if k != DATABASE_URL})
+
+
 def down(home: Home) -> list[str]:
     """Stop what `up` started, and nothing else. Returns the names of what was running."""
     if not home.path.exists():
@@ -85,10 +99,13 @@ def down(home: Home) -> list[str]:
         return [*stopped, "PostgreSQL"] if postgres.stop(home.postgres) else stopped
 
 
-def _remember(before: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+def _remember(home: Home, environ: Mapping[str, str]) -> dict[str, str]:
     """What to store. Setting an address or the database to nothing goes back to the default."""
     given = {name: environ[name].strip() for name in REMEMBERED if name in environ}
-    kept = {name: value for name, value in {**before, **given}.items() if value}
+    if postgres.has_url(home.postgres, given.get(DATABASE_URL, "")):
+        # Exported for psql. Taken for somebody else's database, it would never be started again.
+        given[DATABASE_URL] = ""
+    kept = {name: value for name, value in {**home.stored(), **given}.items() if value}
     user = environ.get(USER) or DEFAULT_USER
     return DEFAULT_ADDRESSES | {USER: user} | kept
 

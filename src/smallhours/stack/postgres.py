@@ -5,6 +5,7 @@ cannot get in. It has no Unix socket, whose path would limit how deep the folder
 """
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -79,6 +80,12 @@ def exists(folder: Path) -> bool:
 def url(folder: Path) -> str:
     password, port = ((folder / name).read_text() for name in ("password", "port"))
     return f"postgresql://{NAME}:{password}@{ports.LOOPBACK}:{port}/{NAME}?sslmode=disable"
+
+
+def has_url(folder: Path, other: str) -> bool:
+    """Whether `other` is this database's URL, perhaps from before its port moved."""
+    port = re.compile(r":[0-9]+/")
+    return exists(folder) and port.sub("/", other) == port.sub("/", url(folder))
 
 
 @contextmanager
