@@ -83,6 +83,16 @@ async def test_the_private_database_runs_alone_and_stays_private_with_its_url_ex
     assert nothing_runs(stack)
 
 
+async def test_migrate_makes_only_the_schemas_of_the_services_named(stack):
+    url = postgres.start(stack.home.postgres)
+    stack.run("migrate", "runner", "grants")
+    assert "nobody" in stack.run("migrate", "nobody", fails=True)
+    connection = await asyncpg.connect(url)
+    found = await connection.fetchval("SELECT array_agg(nspname::text) FROM pg_namespace")
+    await connection.close()
+    assert {"scheduler", "runner", "grants"} & set(found) == {"runner", "grants"}
+
+
 def test_with_mutual_tls_up_status_and_the_container_probe_still_work(stack, tmp_path):
     tls = issue(tmp_path / "certificates") | {"SMALLHOURS_TLS_CLIENT_AUTH": "on"}
     assert "grpcurl -cacert=" in stack.up(**tls)

@@ -15,6 +15,8 @@ from smallhours.stack.home import API_KEY, DATABASE_URL, SERVICES, Home, address
 # These commands start programs while gRPC is in use, and its fork handlers would log each time.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
+Service = Literal["scheduler", "runner", "grants"]
+
 
 def up(*, database_only: bool = False, replace_secrets: bool = False) -> None:
     """Start whatever is not running: PostgreSQL and the three services, on loopback.
@@ -100,7 +102,7 @@ def demo() -> None:
     demo.main()
 
 
-def serve(service: Literal["scheduler", "runner", "grants"], /) -> None:
+def serve(service: Service, /) -> None:
     """Run one service in the foreground. The local stack fills in settings that are not set.
 
     Parameters
@@ -128,12 +130,18 @@ def sweep(*, once: Annotated[bool, Parameter(negative=())] = False) -> None:
     services.become("scheduler", "sweep", *flags, settings=_with_database(Home.find()))
 
 
-def migrate() -> None:
-    """Bring the three services' schemas up to date. Each service also does so when it starts."""
+def migrate(*service: Service) -> None:
+    """Bring the services' schemas up to date. Each service also does so when it starts.
+
+    Parameters
+    ----------
+    service
+        Whose schemas this database holds. Default: all three.
+    """
     settings = _with_database(Home.find())
-    for service in SERVICES:
-        services.run(service, "migrate", settings)
-        print(f"The {service} schema is up to date.")
+    for name in service or SERVICES:
+        services.run(name, "migrate", settings)
+        print(f"The {name} schema is up to date.")
 
 
 def _with_database(home: Home) -> dict[str, str]:
