@@ -8,6 +8,11 @@ spec:
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
+    metadata:
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9464"
+        prometheus.io/path: /metrics
     spec:
       automountServiceAccountToken: false
       # Otherwise the Services' names become SMALLHOURS_* variables in every pod.
@@ -30,6 +35,10 @@ spec:
           readinessProbe: {periodSeconds: 10, timeoutSeconds: 5}
           volumeMounts:
             - {name: tls, mountPath: /etc/smallhours/tls, readOnly: true}
+            - {name: database-ca, mountPath: /etc/smallhours/database-ca, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
+        # For `sslrootcert` in the database's URL.
+        - name: database-ca
+          secret: {secretName: smallhours-database-ca, optional: true}
         - {name: tmp, emptyDir: {}}

@@ -25,6 +25,10 @@ spec:
             - {name: SMALLHOURS_METRICS_ADDR, value: "0.0.0.0:9464"}
             - name: SMALLHOURS_DATABASE_URL
               valueFrom: {secretKeyRef: {name: smallhours-runner, key: SMALLHOURS_DATABASE_URL}}
+            - name: SMALLHOURS_DATABASE_LISTEN_URL
+              valueFrom:
+                secretKeyRef:
+                  {name: smallhours-runner, key: SMALLHOURS_DATABASE_LISTEN_URL, optional: true}
             - name: WORKER_SHARED_SECRET
               valueFrom: {secretKeyRef: {name: smallhours-runner, key: WORKER_SHARED_SECRET}}
             - name: SMALLHOURS_RUNNER_SECRET

@@ -23,6 +23,10 @@ spec:
             - {name: SMALLHOURS_METRICS_ADDR, value: "0.0.0.0:9464"}
             - name: SMALLHOURS_DATABASE_URL
               valueFrom: {secretKeyRef: {name: smallhours-scheduler, key: SMALLHOURS_DATABASE_URL}}
+            - name: SMALLHOURS_DATABASE_LISTEN_URL
+              valueFrom:
+                secretKeyRef:
+                  {name: smallhours-scheduler, key: SMALLHOURS_DATABASE_LISTEN_URL, optional: true}
             - name: SMALLHOURS_MINT_SECRET
               valueFrom: {secretKeyRef: {name: smallhours-scheduler, key: SMALLHOURS_MINT_SECRET}}
             - name: WORKER_SHARED_SECRET

@@ -39,6 +39,9 @@ spec:
                 capabilities: {drop: [ALL]}
               volumeMounts:
                 - {name: tls, mountPath: /etc/smallhours/tls, readOnly: true}
+                - {name: database-ca, mountPath: /etc/smallhours/database-ca, readOnly: true}
           volumes:
             - name: tls
               secret: {secretName: smallhours-scheduler-tls, defaultMode: 0440}
+            - name: database-ca
+              secret: {secretName: smallhours-database-ca, optional: true}

@@ -59,10 +59,46 @@ def test_compose_has_no_default_for_any_secret(env_file):
         assert line.partition("=")[0] in refusal.stderr
 
 
+def manifests(overlay):
+    built = output("kustomize", "build", ROOT / "deploy" / overlay, check=True).stdout
+    return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(built)}
+
+
+def service_pods(objects):
+    return {s: objects["Deployment", f"smallhours-{s}"]["spec"]["template"] for s in SERVICES}
+
+
+def test_every_pod_can_be_given_the_databases_ca_where_the_docs_say():
+    objects = manifests("cronjob")
+    sweep = objects["CronJob", "smallhours-sweep"]["spec"]["jobTemplate"]["spec"]["template"]
+    for pod in (sweep, *service_pods(objects).values()):
+        secrets = {volume["name"]: volume.get("secret") for volume in pod["spec"]["volumes"]}
+        assert secrets["database-ca"] == {"secretName": "smallhours-database-ca", "optional": True}
+        mounts = {m["name"]: m["mountPath"] for m in pod["spec"]["containers"][0]["volumeMounts"]}
+        root = f"sslrootcert={mounts['database-ca']}/ca.crt"
+        assert root in (ROOT / "docs/deployment.md").read_text()
+
+
+def test_a_listen_url_can_come_from_each_services_own_secret():
+    name = "SMALLHOURS_DATABASE_LISTEN_URL"
+    for service, pod in service_pods(manifests("base")).items():
+        source = {"name": f"smallhours-{service}", "key": name, "optional": True}
+        (container,) = pod["spec"]["containers"]
+        assert {"name": name, "valueFrom": {"secretKeyRef": source}} in container["env"]
+
+
+def test_prometheus_is_told_to_scrape_the_port_that_serves_metrics():
+    for pod in service_pods(manifests("base")).values():
+        annotations, (container,) = pod["metadata"]["annotations"], pod["spec"]["containers"]
+        assert annotations["prometheus.io/scrape"] == "true"
+        port = int(annotations["prometheus.io/port"])
+        assert {"name": "metrics", "containerPort": port} in container["ports"]
+        assert {"name": "SMALLHOURS_METRICS_ADDR", "value": f"0.0.0.0:{port}"} in container["env"]
+
+
 @pytest.mark.parametrize("overlay", ["base", "cronjob"])
 def test_manifests_are_valid_and_exactly_one_kind_of_workload_sweeps(overlay):
-    built = output("kustomize", "build", ROOT / "deploy" / overlay, check=True).stdout
-    objects = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(built)}
+    objects = manifests(overlay)
     for manifest in objects.values():
         kubernetes_validate.validate(manifest, "1.33", strict=True)
     for service in SERVICES:
