@@ -23,7 +23,25 @@ x-settings: &settings
   SMALLHOURS_RUNNER_ADDR: runner:7452
   SMALLHOURS_GRANTS_ADDR: grants:7453
   # The services talk on this project's own network, and their ports are published on loopback.
-  SMALLHOURS_ALLOW_PLAINTEXT: "on"
+  SMALLHOURS_ALLOW_PLAINTEXT: ${SMALLHOURS_ALLOW_PLAINTEXT:-on}
+  # With no value, a setting is passed on only if your shell or .env has it. They are listed one by
+  # one because `env_file` would give every service every secret.
+  SMALLHOURS_DATABASE_CONNECTIONS:
+  SMALLHOURS_DATABASE_POOLER:
+  SMALLHOURS_TLS_CERT:
+  SMALLHOURS_TLS_KEY:
+  SMALLHOURS_TLS_CA:
+  SMALLHOURS_TLS_CLIENT_AUTH:
+  SMALLHOURS_DRAIN_TIME:
+  SMALLHOURS_USER_RATE:
+  SMALLHOURS_SERVICE_RATE:
+  SMALLHOURS_MAX_STREAMS:
+  SMALLHOURS_METRICS_ADDR:
+  SMALLHOURS_LOG_LEVEL:
+  OTEL_EXPORTER_OTLP_ENDPOINT:
+  OTEL_TRACES_SAMPLER:
+  OTEL_TRACES_SAMPLER_ARG:
+  GRPC_VERBOSITY:
 
 services:
   postgres:
@@ -67,11 +85,21 @@ services:
       WORKER_SHARED_SECRET: ${WORKER_SHARED_SECRET:?run `make .env`}
       SMALLHOURS_RUNNER_SECRET: ${SMALLHOURS_RUNNER_SECRET:?run `make .env`}
       SMALLHOURS_CONNECTOR_KEYS: ${SMALLHOURS_CONNECTOR_KEYS:?run `make .env`}
-      # With no value, a setting is passed on only if your shell or .env has it.
       SMALLHOURS_MODEL:
       SMALLHOURS_MODEL_BASE_URL:
       SMALLHOURS_MODEL_PRICE:
       SMALLHOURS_FETCH_ALLOW:
+      SMALLHOURS_RUN_LEASE:
+      SMALLHOURS_APPROVAL_TIMEOUT:
+      SMALLHOURS_MAX_RUNS:
+      SMALLHOURS_MAX_RUNS_PER_USER:
+      SMALLHOURS_MAX_RUNS_PER_REPLICA:
+      SMALLHOURS_RUN_RETENTION:
+      SMALLHOURS_EVENT_RETENTION:
+      SMALLHOURS_MESSAGE_RETENTION:
+      SMALLHOURS_SNAPSHOT_RETENTION:
+      SMALLHOURS_FEED_RETENTION:
+      SMALLHOURS_WEBHOOK_BACKOFF:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
     healthcheck:
@@ -90,6 +118,10 @@ services:
       SMALLHOURS_RUNNER_SECRET: ${SMALLHOURS_RUNNER_SECRET:?run `make .env`}
       SMALLHOURS_MIN_INTERVAL:
       SMALLHOURS_MAX_ENABLED_PER_USER:
+      SMALLHOURS_SWEEP:
+      SMALLHOURS_SWEEP_PERIOD:
+      SMALLHOURS_FIRING_RETENTION:
+      SERVER_INTERNAL_URL:
     healthcheck:
       <<: *healthcheck
       test: [CMD, python, -m, smallhours.stack.health, scheduler]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import yaml
 
 from smallhours.stack.environment import SECRET_HOLDERS
-from smallhours.stack.home import SERVICES
+from smallhours.stack.home import DATABASE_URL, DEFAULT_ADDRESSES, SERVICES
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,6 +49,42 @@ def test_compose_gives_each_service_only_its_own_secrets_and_a_loopback_port(env
         assert ("OPENAI_API_KEY" in settings) == (service == "runner")
         assert [port["host_ip"] for port in found[service]["ports"]] == ["127.0.0.1"]
         assert found[service]["healthcheck"]["test"][-1] == service
+
+
+def settings_read_by(service):
+    """From the reference, which `make lint` holds to the code."""
+    sections = (ROOT / "docs/reference/settings.md").read_text().split("\n## ")
+    own = "".join(
+        part for part in sections if part.startswith(("Shared\n", f"{service.title()}\n"))
+    )
+    names = set(re.findall(r"^\| `(\w+)`", own, re.MULTILINE))
+    return names - SECRET_HOLDERS.keys() | secrets_of(service)
+
+
+def test_compose_lists_exactly_the_settings_that_each_service_reads():
+    found = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    of_libraries = {"OTEL_TRACES_SAMPLER", "OTEL_TRACES_SAMPLER_ARG", "GRPC_VERBOSITY"}
+    # Compose's services reach their database directly.
+    unused = {"SMALLHOURS_DATABASE_LISTEN_URL"}
+    for service in SERVICES:
+        assert "env_file" not in found[service]
+        assert (
+            set(found[service]["environment"]) == settings_read_by(service) - unused | of_libraries
+        )
+
+
+def test_compose_passes_on_what_the_env_file_sets_but_keeps_its_own_addresses(env_file):
+    names = set().union(*map(settings_read_by, SERVICES))
+    with env_file.open("a") as file:
+        file.writelines(f"{name}=chosen\n" for name in names)
+    found = json.loads(compose(env_file).stdout)["services"]
+    fixed = {*DEFAULT_ADDRESSES, DATABASE_URL, "SMALLHOURS_LISTEN"}
+    for service in SERVICES:
+        settings = found[service]["environment"]
+        ignored = {name for name in names & settings.keys() if settings[name] != "chosen"}
+        # The shell's key wins over the file's.
+        assert ignored - {"OPENAI_API_KEY"} == fixed
+    assert found["runner"]["environment"]["SMALLHOURS_RUN_RETENTION"] == "chosen"
 
 
 def test_compose_has_no_default_for_any_secret(env_file):
