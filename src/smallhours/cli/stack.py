@@ -136,7 +136,7 @@ def migrate(*service: Service) -> None:
     Parameters
     ----------
     service
-        Whose schemas this database holds. Default: all three.
+        Whose schema this database holds. Repeat it for several, or omit it for all three.
     """
     settings = _with_database(Home.find())
     for name in service or SERVICES:
