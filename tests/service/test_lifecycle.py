@@ -50,6 +50,16 @@ async def test_a_taken_port_is_named(cluster):
             await cluster.start("grants", SMALLHOURS_LISTEN=address)
 
 
+async def test_one_off_commands_run_in_the_environment_of_a_live_service(cluster):
+    cluster.env["SMALLHOURS_METRICS_ADDR"] = f"127.0.0.1:{free_port()}"
+    await cluster.spawn("grants")
+    await cluster.start("runner", SMALLHOURS_METRICS_ADDR="")
+    for command in ("grants admin-key", "runner migrate", "scheduler sweep --once"):
+        process = await cluster.command(*command.split())
+        _, said = await process.communicate()
+        assert process.returncode == 0, said
+
+
 async def test_readiness_follows_a_database_that_comes_late_and_crashes(tmp_path):
     folder = tmp_path / "postgres"
     url = await asyncio.to_thread(postgres.start, folder)

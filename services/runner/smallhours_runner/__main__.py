@@ -1,6 +1,7 @@
 """`python -m smallhours_runner serve | migrate`."""
 
 import argparse
+import asyncio
 import os
 
 from smallhours.service import lifecycle
@@ -20,4 +21,5 @@ async def _run(command: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m smallhours_runner")
     parser.add_argument("command", choices=["serve", "migrate"])
-    lifecycle.run_process(NAME, os.environ, _run(parser.parse_args().command))
+    # Not uvloop, which drops the end of a large TLS reply if the server closes straight after it.
+    lifecycle.run_process(NAME, os.environ, _run(parser.parse_args().command), asyncio.run)

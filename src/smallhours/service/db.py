@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -42,6 +43,7 @@ _SESSION = {
     "jit": "off",
 }
 _WAIT = 30.0
+_SILENCE = 5.0
 _PAYLOAD_LIMIT = 7900
 
 
@@ -54,10 +56,13 @@ def is_transient(error: BaseException) -> bool:
 class Database:
     def __init__(self, schema: str, env: settings.Env) -> None:
         self.schema = schema
-        url = settings.DATABASE_URL(env)
+        self._url = url = settings.DATABASE_URL(env)
         self._pooler = settings.DATABASE_POOLER(env)
-        self.listen_url = settings.DATABASE_LISTEN_URL(env) or ("" if self._pooler else url)
+        self._listen_url = settings.DATABASE_LISTEN_URL(env) or ("" if self._pooler else url)
         self._listener: asyncpg.Connection[Row] | None = None
+        self._pooled: weakref.WeakSet[asyncpg.Connection[Row]] = weakref.WeakSet()
+        # Those that were open when the listener last went unanswered.
+        self._suspects: list[asyncpg.Connection[Row]] = []
         self._waiters: dict[str, dict[str, set[asyncio.Event]]] = defaultdict(dict)
         self.pool: Pool = asyncpg.create_pool(
             url,
@@ -69,7 +74,7 @@ class Database:
             command_timeout=_WAIT,
             statement_cache_size=0 if self._pooler else 500,
             max_cached_statement_lifetime=0,
-            init=_learn_array_types,
+            init=self._prepare,
             reset=_keep_session,
             server_settings={"application_name": f"smallhours-{schema}"}
             | ({} if self._pooler else _SESSION),
@@ -105,17 +110,38 @@ class Database:
             if not by_key[key]:
                 del by_key[key]
 
+    async def ping(self) -> None:
+        """Raises unless the pool answers in time."""
+        # A task of its own, since a cancelled query waits for the server to acknowledge that.
+        query = asyncio.create_task(self.pool.execute("SELECT"))
+        query.add_done_callback(lambda _: query.cancelled() or query.exception())
+        try:
+            await asyncio.wait_for(asyncio.shield(query), _SILENCE)
+        finally:
+            query.cancel()
+
     async def keep_listening(self) -> None:
-        """Connects the listener, or checks that it is still there."""
+        """Connects the listener, or checks that it is still there.
+
+        If it goes silent and a new one is answered, the database has moved. The pool's connections
+        are then as dead, and are dropped at once and not each after its own timeout.
+        """
         try:
             if self._listener:
-                await self._listener.execute("SELECT", timeout=5)
+                await self._listener.execute("SELECT", timeout=_SILENCE)
                 return
-            self._listener = await asyncpg.connect(self.listen_url, timeout=5)
-            await self._listener.add_listener(self.schema, self._notified)
-        except BaseException:
+            self._listener = await asyncpg.connect(
+                self._listen_url or self._url, timeout=_SILENCE, command_timeout=_SILENCE
+            )
+            if self._listen_url:
+                await self._listener.add_listener(self.schema, self._notified)
+        except BaseException as error:
+            if self._listener and isinstance(error, TimeoutError):
+                self._suspects = list(self._pooled)
             self._drop_listener()
             raise
+        while self._suspects:
+            self._suspects.pop().terminate()
         for topic in self._waiters:
             self._wake(topic)
 
@@ -125,6 +151,10 @@ class Database:
             await asyncio.wait_for(self.pool.close(), 2)
         except Exception:
             self.pool.terminate()
+
+    async def _prepare(self, conn: "asyncpg.Connection[Row]") -> None:
+        self._pooled.add(conn)
+        await _learn_array_types(conn)
 
     def _drop_listener(self) -> None:
         if self._listener:

@@ -88,18 +88,22 @@ class Service:
         """Called with the seconds allowed, once the loops that take on new work have stopped."""
         self._drains.append(drain)
 
+    @property
+    def _stays(self) -> bool:
+        return bool(self._server or self._loops)
+
     async def _start(self) -> None:
         await self._set_health(ready=False)
         if self._server:
             await self._server[0].start()
             self.resources.push_async_callback(self._server[0].stop, None)
-        if metrics := settings.METRICS_ADDR(self.env):
+        # A one-off command shares its environment with a service that already has the port.
+        if self._stays and (metrics := settings.METRICS_ADDR(self.env)):
             self._serve_metrics(metrics)
         await self._migrate_when_reachable()
         self._migrated.set()
-        if self._server or self._loops:
-            if self.db.listen_url:
-                self.repeat("listen", self.db.keep_listening, 2, while_draining=True)
+        if self._stays:
+            self.repeat("listen", self.db.keep_listening, 2, while_draining=True)
             self.repeat("health", self._check_health, 2, while_draining=True)
             self.repeat("requests", lambda: requests.expire(self.db), 600)
             await self._open_connections()
@@ -123,7 +127,7 @@ class Service:
                 return await migrate(self.db, self._migrations)
             except Exception as error:
                 # A command that serves nothing has someone waiting for its answer.
-                patient = self._server or self._loops or attempts < 10
+                patient = self._stays or attempts < 10
                 if not (is_transient(error) and patient):
                     raise
                 if attempts % 60 == 0:
@@ -138,8 +142,7 @@ class Service:
 
     async def _check_health(self) -> None:
         try:
-            async with asyncio.timeout(5):
-                await self.db.pool.execute("SELECT")
+            await self.db.ping()
         except Exception:
             await self._set_health(ready=False)
             raise
@@ -219,7 +222,12 @@ async def until_signal(service: contextlib.AbstractAsyncContextManager[Service])
             log.info("draining")
 
 
-def run_process(name: str, env: settings.Env, main: Coroutine[Any, Any, None]) -> None:
+def run_process(
+    name: str,
+    env: settings.Env,
+    main: Coroutine[Any, Any, None],
+    run: Callable[[Coroutine[Any, Any, None]], None] = uvloop.run,
+) -> None:
     """Runs a command of a service. A fault in its setup ends it with one line that says why."""
     _allow_many_sockets()
     # Zone rules come from the tzdata package alone, so that all services and replicas agree.
@@ -227,7 +235,7 @@ def run_process(name: str, env: settings.Env, main: Coroutine[Any, Any, None]) -
     try:
         with contextlib.closing(main):
             telemetry.configure(name, env)
-            uvloop.run(main)
+            run(main)
     except (settings.SettingError, SchemaTooNew) as error:
         sys.exit(f"smallhours {name}: {error}")
     except (OSError, asyncpg.PostgresError, asyncpg.ClientConfigurationError) as error:
