@@ -54,7 +54,8 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'smallhours_firing_lateness_seconds_bucket{le="60"}', values: 0+100x29 2900+50x30}
+      - {series: 'smallhours_firing_lateness_seconds_bucket{le="60"}', values: 0+50x60}
+      - {series: 'smallhours_firing_lateness_seconds_bucket{le="120"}', values: 0+100x29 2900+50x30}
       - {series: 'smallhours_firing_lateness_seconds_bucket{le="300"}', values: 0+100x60}
       - {series: 'smallhours_firing_lateness_seconds_bucket{le="+Inf"}', values: 0+100x60}
     alert_rule_test:
@@ -165,3 +166,16 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: More than ten webhook deliveries were given up on in an hour.
+
+  - interval: 1m
+    input_series:
+      - {series: 'smallhours_certificate_expiry_timestamp_seconds{pod="tls"}', values: 605400x20}
+      - {series: 'smallhours_certificate_expiry_timestamp_seconds{pod="plain"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: SmallhoursCertificateExpiring, eval_time: 9m}
+      - alertname: SmallhoursCertificateExpiring
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A replica serves a certificate that expires within a week.

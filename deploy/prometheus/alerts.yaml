@@ -95,3 +95,9 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: More than ten webhook deliveries were given up on in an hour.
+
+      - alert: SmallhoursCertificateExpiring
+        expr: min(smallhours_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        labels: {severity: ticket}
+        annotations:
+          summary: A replica serves a certificate that expires within a week.

@@ -11,9 +11,10 @@ class Link:
     def __init__(self, to_port, seed):
         self.port = free_port()
         self.lost_replies = 0
-        self._to_port = to_port
+        self.to_port = to_port
         self._random = random.Random(seed)
         self._connections = {}
+        self._silent = []
         self._flowing = asyncio.Event()
         self._mend()
 
@@ -55,6 +56,10 @@ class Link:
         yield
         self._mend()
 
+    def strand(self):
+        """Open connections go silent for good, as after a failover. New ones work."""
+        self._silent = list(self._connections.values())
+
     def _mend(self):
         self._is_cut, self._delay, self._loses = False, 0, lambda reply: False
         self._flowing.set()
@@ -63,7 +68,7 @@ class Link:
         ends = self._connections[asyncio.current_task()] = [to_caller]
         try:
             if not self._is_cut:
-                from_callee, to_callee = await asyncio.open_connection("127.0.0.1", self._to_port)
+                from_callee, to_callee = await asyncio.open_connection("127.0.0.1", self.to_port)
                 ends.append(to_callee)
                 await asyncio.gather(
                     self._carry(from_caller, to_callee, ends, replies=False),
@@ -82,6 +87,8 @@ class Link:
                 await self._flowing.wait()
                 if self._is_cut or writer.is_closing():
                     break
+                if ends in self._silent:
+                    continue
                 if replies and self._loses(data):
                     self.lost_replies += 1
                     break

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from smallhours.runner.v1 import runs_pb2
-from smallhours.service import ids, peers
+from smallhours.service import db, ids, listener, peers
 from tests.chaos.links import Link
 from tests.harness import until
 from tests.harness.model import COST, call, say, stall
@@ -62,6 +62,53 @@ async def test_the_first_runner_back_from_a_shared_outage_spares_the_others_runs
                 await rescue.step()
             reply.then.set()
             assert (await cluster.ended(run.id)).state == runs_pb2.RUN_STATE_SUCCEEDED
+
+
+async def test_a_silent_database_is_noticed_and_left_without_each_querys_timeout(
+    cluster, monkeypatch, caplog
+):
+    monkeypatch.setattr(db, "_WAIT", 3600)
+    monkeypatch.setattr(db, "_SILENCE", 2)
+    await cluster.start("grants")
+    async with linked_runner(cluster) as (link, runner):
+
+        async def is_unready():
+            return not await runner.is_healthy()
+
+        await until(lambda: runner.service.db._listener)
+        with link.stalled():
+            await until(is_unready)
+            link.strand()
+        await until(runner.is_healthy)
+        run = await cluster.ended(await Sweep(cluster).fire())
+        assert run.state == runs_pb2.RUN_STATE_SUCCEEDED
+        assert await runner.is_healthy("liveness")
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+async def test_callers_move_on_to_a_new_replica_and_keep_their_streams(cluster, monkeypatch):
+    monkeypatch.setattr(listener, "_CONNECTION_AGE_MS", 300)
+    await cluster.start("grants")
+    old, new = await cluster.start("runner"), await cluster.start("runner")
+    await new.service._health.set("new", health_pb2.HealthCheckResponse.SERVING)
+    old_port, new_port = (listener.host_and_port(each.address)[1] for each in (old, new))
+    async with Link(old_port, 0) as link, peers.dial(f"127.0.0.1:{link.port}", {}) as channel:
+        api = cluster.api().on("runner", channel)
+        await api.PostMessage(text="Before")
+        async with contextlib.aclosing(api.WatchMessages()) as stream:
+            await anext(stream)
+            link.to_port = new_port
+
+            async def reaches_the_new_one():
+                request = health_pb2.HealthCheckRequest(service="new")
+                code = await health_pb2_grpc.HealthStub(channel).Check(request).code()
+                assert code.name in ("OK", "NOT_FOUND")
+                return code.name == "OK"
+
+            await until(reaches_the_new_one)
+            await api.PostMessage(text="After")
+            assert "After" in str(await anext(stream))
 
 
 async def test_a_frozen_replica_is_dropped_before_a_call_to_it_times_out(cluster):

@@ -6,6 +6,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from prometheus_client import REGISTRY
 
 from smallhours.grants.v1.keys_pb2 import ListKeysRequest
 from smallhours.grants.v1.keys_pb2_grpc import KeyServiceStub
@@ -72,6 +73,12 @@ async def test_tls_admits_only_clients_that_trust_the_certificate(cluster, ours,
     assert await gets_through(cluster, trusting(ours))
     assert not await gets_through(cluster, trusting(theirs))
     assert not await gets_through(cluster, {})
+
+
+async def test_a_metric_says_when_the_certificate_expires(cluster, ours):
+    await cluster.start("grants", **ours)
+    expiry = REGISTRY.get_sample_value("smallhours_certificate_expiry_timestamp_seconds")
+    assert 3000 < expiry - datetime.now(UTC).timestamp() <= 3600
 
 
 async def test_mutual_tls_needs_a_certificate_from_our_authority(cluster, ours, theirs):

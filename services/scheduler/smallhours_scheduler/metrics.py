@@ -13,7 +13,7 @@ OUTCOMES = {
 LATENESS = Histogram(
     "smallhours_firing_lateness_seconds",
     "From a firing's due time to the start of its run",
-    buckets=(0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600),
+    buckets=(0.01, 0.05, 0.25, 1, 5, 15, 60, 120, 300, 900, 3600),
 )
 FIRINGS = telemetry.counter(
     "smallhours_firings", "Occurrences, by what became of them", "outcome", OUTCOMES.values()

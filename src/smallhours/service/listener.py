@@ -3,6 +3,8 @@
 import ipaddress
 
 import grpc
+from cryptography import x509
+from prometheus_client import Gauge
 
 from smallhours import settings, transport
 from smallhours.settings import SettingError
@@ -14,6 +16,13 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.keepalive_time_ms", 60_000),
 )
+# gRPC callers look a name up again only when they reconnect, so this is how they find a new
+# replica. Calls and streams that are under way stay on the old connection until they end.
+_CONNECTION_AGE_MS = 60_000
+
+EXPIRY = Gauge(
+    "smallhours_certificate_expiry_timestamp_seconds", "When the certificate in use expires, or 0"
+)
 
 
 def grpc_server(address: str, env: settings.Env) -> grpc.aio.Server:
@@ -23,7 +32,9 @@ def grpc_server(address: str, env: settings.Env) -> grpc.aio.Server:
             f"Listening on {address} would carry credentials in plaintext beyond loopback. Set"
             " SMALLHOURS_TLS_CERT and SMALLHOURS_TLS_KEY, or SMALLHOURS_ALLOW_PLAINTEXT=on."
         )
-    server = grpc.aio.server(options=_OPTIONS)
+    server = grpc.aio.server(
+        options=[*_OPTIONS, ("grpc.max_connection_age_ms", _CONNECTION_AGE_MS)]
+    )
     try:
         if tls:
             server.add_secure_port(address, tls)
@@ -33,6 +44,8 @@ def grpc_server(address: str, env: settings.Env) -> grpc.aio.Server:
         problem = "the port is taken or the address is not this machine's"
         problem += ", or the certificate and key do not match" if tls else ""
         raise SettingError(f"Cannot listen on {address}: {problem}.") from None
+    if chain := settings.TLS_CERT(env):
+        EXPIRY.set(x509.load_pem_x509_certificate(chain).not_valid_after_utc.timestamp())
     return server
 
 
