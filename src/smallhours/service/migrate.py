@@ -3,10 +3,14 @@
 One transaction holds the lock and applies them, so replicas can start together, also behind a
 pooler, and a failure leaves nothing half done. A service runs on a newer schema than its own,
 unless one of the newer files has the line `-- breaks older releases`.
+
+Live queries queue behind a migration that waits for a table, so it waits only briefly, and retries.
 """
 
+import asyncio
 from pathlib import Path
 
+import asyncpg
 import structlog
 
 from smallhours.service.db import Database
@@ -14,6 +18,7 @@ from smallhours.service.db import Database
 SHARED = Path(__file__).parent / "migrations"
 BREAKING = "-- breaks older releases"
 HOUR = 3600
+_LOCK_WAIT, _RETRY_SECONDS = "500ms", 3
 
 log = structlog.get_logger()
 
@@ -27,10 +32,20 @@ def _files(folder: Path, prefix: str = "") -> dict[str, Path]:
 
 
 async def migrate(db: Database, folder: Path) -> None:
+    while True:
+        try:
+            return await _apply(db, folder)
+        except asyncpg.LockNotAvailableError:
+            log.warning("a migration is waiting for a table that a dump or a long query holds")
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _apply(db: Database, folder: Path) -> None:
     files = _files(SHARED, "shared/") | _files(folder)
     table = f"{db.schema}.migrations"
     async with db.transaction() as conn:
         await conn.execute("SELECT pg_advisory_xact_lock(hashtext($1))", table, timeout=HOUR)
+        await conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
         # IF NOT EXISTS would need the right to create, which a role may lack once all is set up.
         if not await conn.fetchval("SELECT to_regnamespace($1) IS NOT NULL", db.schema):
             await conn.execute(f"CREATE SCHEMA {db.schema}")
