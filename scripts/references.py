@@ -205,7 +205,8 @@ def _settings() -> Iterator[str]:
     yield "# Settings reference"
     yield (
         "Settings are environment variables, and an empty one counts as unset. A duration looks "
-        "like `90s`, `15m` or `30d`. A switch is `on` or `off`. A secret or key may be a "
+        "like `90s`, `15m` or `30d`, and a retention is in hours, days or weeks (`h`, `d`, `w`). "
+        "A switch is `on` or `off`. A secret or key may be a "
         "comma-separated list: the first is used and all are accepted, so that it can be rotated. "
         "`smallhours up` makes every required value for the local stack."
     )

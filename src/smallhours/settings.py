@@ -58,8 +58,13 @@ def duration(text: str) -> timedelta:
 
 
 def retention(text: str) -> timedelta | None:
-    """A duration, or `forever`."""
-    return None if text.lower() == "forever" else duration(text)
+    """An age in hours, days or weeks, or `forever`."""
+    if text.lower() == "forever":
+        return None
+    # Deleting cannot be undone, and `0` may mean never, `90` days and `6m` months.
+    if not (text.lower().endswith(("h", "d", "w")) and (age := duration(text))):
+        raise ValueError("it must be forever, or an age in hours, days or weeks, such as 30d")
+    return age
 
 
 def address(text: str) -> str:

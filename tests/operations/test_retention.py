@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from smallhours.settings import SettingError
 from smallhours_runner.agents.watch import retention as snapshots
 from tests.harness import until
 from tests.harness.model import call, say
@@ -51,7 +52,8 @@ async def test_the_shortest_retention_spares_money_messages_files_audit_and_base
 
     before = await counts(*KEPT)
     assert all(before) and not await expired()
-    await cluster.start("scheduler", "runner", **{f"SMALLHOURS_{n}_RETENTION": "1ms" for n in AGES})
+    at_once = {f"SMALLHOURS_{name}_RETENTION": "0.0000001h" for name in AGES}
+    await cluster.start("scheduler", "runner", **at_once)
     await until(expired)
     assert await counts(*KEPT) == before
     assert {run.id for run in (await api.ListRuns()).runs} == {run.id for run in runs[1:]}
@@ -97,3 +99,9 @@ async def test_a_snapshot_goes_with_its_row_its_watchlist_or_its_channel(site, c
     assert await cluster.sql.fetchval(PAGES) == 1
     await api.DeleteChannel(id="rivals")
     assert await cluster.sql.fetchval(PAGES) == 0
+
+
+@pytest.mark.parametrize("age", ["0", "0d", "90", "6m", "off"])
+async def test_an_age_that_could_be_misread_stops_the_service(cluster, age):
+    with pytest.raises(SettingError, match=r"MESSAGE_RETENTION is wrong.*such as 30d"):
+        await cluster.start("runner", SMALLHOURS_MESSAGE_RETENTION=age)

@@ -5,7 +5,7 @@ from smallhours.service import ids
 from smallhours_runner.runs.retention import Retention
 from tests.harness.model import call, say
 
-AT_ONCE = {"SMALLHOURS_RUN_RETENTION": "0s", "SMALLHOURS_EVENT_RETENTION": "0s"}
+AT_ONCE = {"SMALLHOURS_RUN_RETENTION": "0.0000001h", "SMALLHOURS_EVENT_RETENTION": "0.0000001h"}
 
 
 async def test_retention_keeps_last_results_live_runs_and_guards(model, cluster, sweep, equip):

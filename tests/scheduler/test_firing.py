@@ -234,7 +234,7 @@ async def test_deleting_a_schedule_ends_its_run_and_leaves_nothing(model, cluste
 
 
 async def test_old_firings_expire_but_the_newest_stays(cluster):
-    await cluster.start(SMALLHOURS_FIRING_RETENTION="1s")
+    await cluster.start(SMALLHOURS_FIRING_RETENTION="0.0003h")
     api = cluster.api()
     schedule = await book(api)
     *_, newest = [await fire(cluster, api, schedule) for _ in range(3)]
