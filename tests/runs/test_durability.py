@@ -194,6 +194,21 @@ async def test_a_draining_runner_finishes_its_turn_and_takes_no_new_one(
     assert await cluster.sql.fetchval(state, late) == pb.RUN_STATE_QUEUED
 
 
+async def test_a_call_that_a_shutdown_cuts_off_costs_nothing(model, cluster, sweep, equip):
+    await cluster.start("grants")
+    runner = await cluster.start("runner", SMALLHOURS_DRAIN_TIME="50ms")
+    api = await equip()
+    before = await api.GetBalance()
+    model.script(stall("Half an answer"))
+    run_id = await sweep.fire(agent="helper")
+    await until(lambda: cluster.sql.fetchval("SELECT count(*) FROM runner.events"))
+    await runner.stop()
+    await cluster.start("runner")
+    run = await cluster.ended(run_id)
+    assert (run.state, run.cost_micros) == (pb.RUN_STATE_INTERRUPTED, 0)
+    assert await api.GetBalance() == before
+
+
 async def test_with_grants_away_a_run_waits_before_its_next_tool(model, cluster, sweep, equip):
     await cluster.start("grants", "runner")
     api = await equip()

@@ -153,6 +153,10 @@ class Turn(abc.ABC):
         """
 
     @abc.abstractmethod
+    def is_interrupted(self) -> bool:
+        """True once its runner, which is shutting down, has cut it off."""
+
+    @abc.abstractmethod
     def fenced(self) -> AbstractAsyncContextManager[Connection]:
         """A transaction that opens only while this replica holds the run's lease, else `Stop`.
 

@@ -113,11 +113,13 @@ async def settle(
 ) -> None:
     """Closes the hold and charges `micros`, or the hold if that is less. 0 only releases it.
 
-    Cancelling the run does not stop it: the provider has been paid either way.
+    Cancelling the run does not stop it: the provider has been paid either way. But a call that
+    the runner's shutdown cut off is free, as it would be had the runner died.
     """
     if not hold.micros:
         return
-    task = asyncio.create_task(_settle(turn, hold, max(0, min(micros, hold.micros)), price, usage))
+    micros = 0 if turn.is_interrupted() else max(0, min(micros, hold.micros))
+    task = asyncio.create_task(_settle(turn, hold, micros, price, usage))
     try:
         await asyncio.shield(task)
     except asyncio.CancelledError:

@@ -10,7 +10,7 @@ from typing import Protocol
 from smallhours.runner.v1 import runs_pb2
 from smallhours.service.db import Connection
 from smallhours.service.loops import patiently
-from smallhours_runner.runs import leases, records
+from smallhours_runner.runs import endings, leases, records
 from smallhours_runner.runtime import Runtime
 from smallhours_runner.tools.values import storable
 from smallhours_runner.turn import Job, LastResult, Result, Runnable, Stop, Turn
@@ -61,6 +61,9 @@ class LiveTurn(Turn):
             self.stopped = ending
             if self.task:
                 self.task.cancel()
+
+    def is_interrupted(self) -> bool:
+        return self.stopped is endings.RUNNER_LOST
 
     def time_limit(self) -> float:
         agents = self.agent.limits.time.ToTimedelta().total_seconds()
