@@ -12,12 +12,11 @@ SELECT :'stopped'::timestamptz AS stopped,
 \if :has_scheduler
 INSERT INTO scheduler.holds (agent_id, note) VALUES ('', 'Restoring from a backup.')
     ON CONFLICT DO NOTHING;
--- These may have run. Past their start-by time, the runner records them as missed.
-UPDATE scheduler.firings SET start_by_time = least(start_by_time, due_time)
-    WHERE outcome <= 2 AND due_time <= :'stopped';
 \endif
 
 \if :has_runner
+-- What was due until then may have run, so the runner records it as missed.
+INSERT INTO runner.restores VALUES (least(:'stopped', now())) ON CONFLICT DO NOTHING;
 -- So may the runs that were queued or parked.
 UPDATE runner.runs SET wait_until = now() WHERE state IN (1, 3);
 -- Readers keep their place in the feed, and no charge takes the id of a lost one.

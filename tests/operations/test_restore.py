@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import asyncpg
-import grpc
 import pytest
 
 from smallhours import errors
@@ -56,8 +55,6 @@ async def restored(lost, server_url):
 
 
 async def prevent_repeats(cluster):
-    with contextlib.suppress(grpc.aio.AioRpcError):
-        await steps.sweep_once(cluster)
     url, stopped = cluster.env["SMALLHOURS_DATABASE_URL"], datetime.now(UTC)
     await run("psql", url, "-v", f"stopped={stopped}", "-f", SCRIPT)
 
@@ -116,6 +113,7 @@ async def test_what_ran_after_the_backup_runs_again_unless_the_procedure_is_foll
     await cluster.stop("runner")
     await steps.make_due(cluster, claimed)
     await until(lambda: steps.firings(api, claimed))
+    await api.HoldFiring(hold={"agent_id": "reminder"})
     await cluster.stop("scheduler")
     await cluster.sql.execute(
         """UPDATE scheduler.schedules SET anchor_time = anchor_time - interval '1 hour',
@@ -126,6 +124,7 @@ async def test_what_ran_after_the_backup_runs_again_unless_the_procedure_is_foll
     await back_up(cluster)
 
     async def outcomes(api):
+        await api.ReleaseFiring(agent_id="reminder")
         return [(await steps.settled(api, each))[0].outcome for each in (unclaimed, claimed)]
 
     await cluster.start("runner", "scheduler")
@@ -140,6 +139,7 @@ async def test_what_ran_after_the_backup_runs_again_unless_the_procedure_is_foll
         await prevent_repeats(careful)
         await careful.start()
         api = careful.api()
+        await api.ReleaseFiring(agent_id="reminder")
         with pytest.raises(errors.FailedPrecondition, match="hold"):
             await api.TriggerSchedule(id=claimed.id)
         await api.ReleaseFiring()
@@ -147,3 +147,4 @@ async def test_what_ran_after_the_backup_runs_again_unless_the_procedure_is_foll
         assert (await careful.ended(parked.id)).state == runs_pb2.RUN_STATE_CANCELLED
         _prompt, notice = await steps.texts(careful, api)
         assert notice.startswith('The schedule "Later"')
+        assert "may have run" in notice

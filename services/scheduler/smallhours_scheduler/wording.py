@@ -44,7 +44,8 @@ def cannot_run(schedule: Stored, run_id: str = "") -> Notice:
 
 
 def missed(schedule: Stored, run_id: str, reason: str, detail: str) -> Notice:
-    text = f"did not run. {_sentence(detail or reason)} Give it a new time if you still want it."
+    what = "has no result" if reason == "RESTORED" else "did not run"
+    text = f"{what}. {_sentence(detail or reason)} Give it a new time if you still want it."
     return _notice(schedule, "SCHEDULE_MISSED", reason, run_id, text)
 
 

@@ -66,14 +66,16 @@ class Admission:
         async with self._db.pool.acquire() as conn:
             agents = await registry.resolve(self._runtime, conn, {job.agent_id for job in batch})
             inside = await members.current(conn, {(job.channel_id, job.user_id) for job in batch})
-            now = await queue.now_micros(conn)
+            now, restored = await queue.now_and_restored_micros(conn)
         forged, fit = [], []
         refused: dict[tuple[str, str], tuple[Result, list[Job]]] = {}
         for position, (job, verdict) in enumerate(zip(batch, verified.verdicts, strict=True)):
             if verdict == grants_pb2.VERDICT_FORGED:
                 forged.append(position)
                 continue
-            if now > job.start_by_micros:
+            if job.due_micros <= restored:
+                ending = endings.RESTORED
+            elif now > job.start_by_micros:
                 ending = endings.TOO_LATE
             elif verdict != grants_pb2.VERDICT_VALID:
                 ending = endings.BY_VERDICT[verdict]

@@ -25,6 +25,11 @@ TOO_LATE = Result(
     reason="TOO_LATE",
     detail="It could not be started before its start-by time.",
 )
+RESTORED = Result(
+    runs_pb2.RUN_STATE_MISSED,
+    reason="RESTORED",
+    detail="It may have run just before a restore from a backup, so it was not started again.",
+)
 OVERLAP = Result(
     runs_pb2.RUN_STATE_SKIPPED,
     reason="OVERLAP",

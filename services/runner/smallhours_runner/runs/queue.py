@@ -58,9 +58,24 @@ async def export_metrics(db: Database) -> None:
     QUEUED.set(await db.pool.fetchval("SELECT count(*) FROM runner.runs WHERE state = 1"))
 
 
+def _micros(time: str) -> str:
+    return f"(date_part('epoch', {time}) * 1e6)::int8"
+
+
+_NOW = _micros("clock_timestamp()")
+
+
 async def now_micros(conn: Executor) -> int:
-    micros: int = await conn.fetchval("SELECT (date_part('epoch', clock_timestamp()) * 1e6)::int8")
+    micros: int = await conn.fetchval(f"SELECT {_NOW}")
     return micros
+
+
+async def now_and_restored_micros(conn: Executor) -> tuple[int, int]:
+    """The second is when the last deployment that was replaced by a backup stopped, or -1."""
+    [(now, restored)] = await conn.fetch(
+        f"SELECT {_NOW}, coalesce({_micros('max(stop_time)')}, -1) FROM runner.restores"
+    )
+    return now, restored
 
 
 def _columns(batch: Sequence[Job]) -> list[list[object]]:
