@@ -161,3 +161,15 @@ def test_speech_is_hidden_the_same_however_it_is_parted(pieces):
         speech.say(piece)
     speech.flush()
     assert "".join(heard) == hide("".join(pieces))
+
+
+@pytest.mark.parametrize("spelling", ["ab%2Bcd%2Fef", r"ab\u002Bcd\/ef"])
+def test_an_escaped_token_is_hidden_wherever_speech_is_parted(spelling):
+    for at in range(len(spelling)):
+        heard = []
+        speech = Speech(Hider("ab+cd/ef"), heard.append)
+        speech.say(f"It is {spelling[:at]}")
+        assert "".join(heard) == "It is "
+        speech.say(f"{spelling[at:]}.")
+        speech.flush()
+        assert "".join(heard) == "It is [hidden]."

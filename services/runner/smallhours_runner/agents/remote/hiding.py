@@ -1,12 +1,16 @@
 """Keeps the credentials that a remote agent was sent out of what it sends back."""
 
 import re
+import string
 from collections.abc import Callable
 
 from smallhours_runner.tools import values
 
 # Those of a token's characters that JSON and URL encoders may escape.
 _ESCAPED = re.compile(r"([+/=~])")
+_IN_A_SPELLING = string.ascii_letters + string.digits + string.punctuation
+# The most characters that one of a token's takes when escaped, as JSON inside JSON.
+_LONGEST_ESCAPE = 8
 
 
 class Hider:
@@ -21,6 +25,14 @@ class Hider:
             text = spellings.sub("[hidden]", text)
         return values.without(text, *self.secrets)
 
+    def surely_clear(self, text: str) -> int:
+        """How much of the text cannot be the start of a secret, whatever follows."""
+        starts = [_where_begun(secret, text) for secret in self.secrets]
+        if self._spellings:
+            tail = text[-_LONGEST_ESCAPE * max(map(len, self.secrets)) :]
+            starts.append(len(text) - len(tail) + len(tail.rstrip(_IN_A_SPELLING)))
+        return min(starts, default=len(text))
+
 
 class Speech:
     """Passes text on as it comes, less any ending that the next piece could make a secret of."""
@@ -34,7 +46,7 @@ class Speech:
         # JavaScript servers can part a piece between the two halves of an emoji.
         half = text[-1:] if "\ud800" <= text[-1:] <= "\udbff" else ""
         text = self._hide(text.removesuffix(half))
-        safe = min((_where_begun(secret, text) for secret in self._hide.secrets), default=len(text))
+        safe = self._hide.surely_clear(text)
         self._held = text[safe:] + half
         self._emit(text[:safe])
 
