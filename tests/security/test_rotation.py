@@ -16,7 +16,7 @@ JOB = {"agent_id": "analyst", "prompt": "Look it up"}
 
 
 async def test_every_secret_rotates_one_service_at_a_time_with_no_failed_run(
-    cluster, model, outside, rpcs
+    cluster, model, outside, rpcs, capsys
 ):
     api = cluster.api()
     await define_agent(cluster, outside)
@@ -62,6 +62,10 @@ async def test_every_secret_rotates_one_service_at_a_time_with_no_failed_run(
             else:
                 await fire(meanwhile=restart(service))
             await chat()
+        if rings == (new, old):
+            capsys.readouterr()
+            await restart("runner")
+            await until(lambda: "under the first connector key" in capsys.readouterr().out)
 
     await api.PostMessage(text="After the rotation")
     [(body, headers)] = await until(lambda: [d for d in outside.deliveries if b"rotation" in d[0]])

@@ -18,7 +18,7 @@ from smallhours.service.callers import Callers
 from smallhours.service.cipher import Cipher
 from smallhours.service.lifecycle import Service
 from smallhours.type.v1.access_pb2 import ROLE_SCHEDULER
-from smallhours_runner import settings
+from smallhours_runner import reseal, settings
 from smallhours_runner.agents import upkeep as agent_upkeep
 from smallhours_runner.agents.service import AgentHandlers
 from smallhours_runner.agents.watch import retention as snapshots
@@ -50,6 +50,8 @@ async def build(service: Service) -> None:
     worker = Worker(service, runtime, authority)
     admission = _start_runs(service, worker, authority)
     start_feed(service, runtime)
+    if len(settings.CONNECTOR_KEYS(env)) > 1:
+        service.repeat("reseal", functools.partial(reseal.step, runtime), 600)
     if (age := settings.MESSAGE_RETENTION(env)) is not None:
         service.repeat("message retention", MessageRetention(db, age).step, 6 * 3600)
     if (age := settings.SNAPSHOT_RETENTION(env)) is not None:

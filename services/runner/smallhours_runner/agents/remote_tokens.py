@@ -2,7 +2,6 @@
 
 import re
 
-import structlog
 from yarl import URL
 
 from smallhours.runner.v1.agents_pb2 import Agent, PutAgentRequest
@@ -10,8 +9,6 @@ from smallhours.service import checks
 from smallhours.service.cipher import Cipher, Undecryptable
 from smallhours.service.db import Connection, Database, Executor
 from smallhours_runner.agents import rules
-
-log = structlog.get_logger()
 
 
 def checked(request: PutAgentRequest) -> str | None:
@@ -49,19 +46,21 @@ async def find(conn: Executor, cipher: Cipher, agent: Agent) -> str:
     return cipher.open(sealed, _purpose(agent.id, origin)).decode() if sealed else ""
 
 
-async def reseal(db: Database, cipher: Cipher) -> None:
-    """Brings every token under the first key. If it dies, the next pass starts again."""
+async def reseal(db: Database, cipher: Cipher) -> int:
+    """Brings every token under the first key, and gives how many no key opens."""
+    unreadable = 0
     for agent_id, origin, sealed in await db.pool.fetch("SELECT * FROM runner.agent_tokens"):
         try:
             fresh = cipher.reseal(sealed, _purpose(agent_id, origin))
         except Undecryptable:
-            log.warning("agent token unreadable", agent_id=agent_id)
+            unreadable += 1
             continue
         if fresh:
             await db.pool.execute(
                 "UPDATE runner.agent_tokens SET sealed = $3 WHERE agent_id = $1 AND sealed = $2",
                 *(agent_id, sealed, fresh),
             )
+    return unreadable
 
 
 def _origin(agent: Agent) -> str:

@@ -6,9 +6,9 @@ import functools
 from smallhours.service.lifecycle import Service
 from smallhours.settings import SettingError
 from smallhours_runner import settings
-from smallhours_runner.agents import providers, remote_tokens, rules
+from smallhours_runner.agents import providers, rules
 from smallhours_runner.runtime import Runtime
-from smallhours_runner.tools import connectors, late, net
+from smallhours_runner.tools import late, net
 from smallhours_runner.turn import Stop
 
 _DAY = 86_400
@@ -27,11 +27,6 @@ def start(service: Service, runtime: Runtime) -> None:
     except net.FetchError as error:
         raise SettingError(f"SMALLHOURS_MODEL_BASE_URL is wrong: {error}.") from None
     service.resources.push_async_callback(providers.close, runtime)
-    if len(settings.CONNECTOR_KEYS(runtime.env)) > 1:
-        reseal = functools.partial(connectors.reseal_tokens, runtime.db, runtime.cipher)
-        service.repeat("reseal connector tokens", reseal, 3600)
-        reseal = functools.partial(remote_tokens.reseal, runtime.db, runtime.cipher)
-        service.repeat("reseal agent tokens", reseal, 3600)
     if model:
         service.repeat("warm up", functools.partial(_warm_up, runtime, model), _DAY)
 

@@ -28,7 +28,6 @@ def start_feed(service: Service, runtime: Runtime) -> None:
     service.on_drain(sender.drain)
     age = settings.FEED_RETENTION(runtime.env)
     service.repeat("feed retention", functools.partial(retention.step, db, age), 60)
-    service.repeat("webhook keys", functools.partial(webhooks.reseal, db, runtime.cipher), 600)
 
 
 class FeedHandlers:

@@ -9,7 +9,6 @@ from datetime import timedelta
 from uuid import UUID
 
 import asyncpg
-import structlog
 
 from smallhours import errors
 from smallhours.runner.v1 import feed_pb2 as pb
@@ -23,8 +22,6 @@ from smallhours_runner.tools import net
 # Notified when a webhook is made.
 TOPIC = "webhook"
 MAX_EACH = 20
-
-log = structlog.get_logger()
 
 
 def _purpose(webhook_id: UUID | str) -> str:
@@ -208,9 +205,9 @@ async def release(db: Database, claimed: Row, rest: timedelta) -> None:
             )
 
 
-async def reseal(db: Database, cipher: Cipher) -> None:
-    """Moves every webhook under the ring's first key, so that the others can be dropped."""
-    after, resealed, unreadable = UUID(int=0), 0, 0
+async def reseal(db: Database, cipher: Cipher) -> int:
+    """Brings every webhook under the first key, and gives how many no key opens."""
+    after, unreadable = UUID(int=0), 0
     batch = "SELECT id, sealed FROM runner.webhooks WHERE id > $1 ORDER BY id LIMIT 500"
     while rows := await db.pool.fetch(batch, after):
         for after, sealed in rows:
@@ -222,6 +219,4 @@ async def reseal(db: Database, cipher: Cipher) -> None:
             if fresh:
                 update = "UPDATE runner.webhooks SET sealed = $2 WHERE id = $1"
                 await db.pool.execute(update, after, fresh)
-                resealed += 1
-    if resealed or unreadable:
-        log.info("webhook secrets checked", resealed=resealed, unreadable=unreadable)
+    return unreadable

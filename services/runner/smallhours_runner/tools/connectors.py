@@ -2,14 +2,10 @@
 
 from collections.abc import Sequence
 
-import structlog
-
 from smallhours.runner.v1.agents_pb2 import Connector
 from smallhours.service.cipher import Cipher, Undecryptable
 from smallhours.service.db import Connection, Database, Executor, Row
 from smallhours.tool_definition import ToolError
-
-log = structlog.get_logger()
 
 _BATCH = 500
 _SELECT = """
@@ -81,13 +77,13 @@ async def disconnect_everyone(conn: Connection, connector_id: str) -> None:
     await conn.execute("DELETE FROM runner.connector_tokens WHERE connector_id = $1", connector_id)
 
 
-async def reseal_tokens(db: Database, cipher: Cipher) -> None:
-    """Brings every token under the first key, so that the others can be dropped.
+async def reseal_tokens(db: Database, cipher: Cipher) -> int:
+    """Brings every token under the first key, and gives how many no key opens.
 
-    If it dies, the next pass starts again. A token that its user replaces meanwhile is left alone.
+    A token that its user replaces meanwhile is left alone.
     """
     rows: Sequence[Row] = ()
-    resealed = unreadable = 0
+    unreadable = 0
     while rows := await db.pool.fetch(
         f"""SELECT user_id, connector_id, sealed FROM runner.connector_tokens
             WHERE (user_id, connector_id) > ($1, $2)
@@ -106,8 +102,7 @@ async def reseal_tokens(db: Database, cipher: Cipher) -> None:
                WHERE user_id = $1 AND connector_id = $2 AND sealed = $3""",
             changes,
         )
-        resealed += len(changes)
-    log.info("connector tokens checked", resealed=resealed, unreadable=unreadable)
+    return unreadable
 
 
 def _purpose(user_id: str, connector_id: str) -> str:
