@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -141,8 +142,10 @@ async def cpu_meter(cluster):
         rows = await cluster.sql.fetch(
             "SELECT pid FROM pg_stat_activity WHERE application_name LIKE 'smallhours-%'"
         )
-        used = {name: cpu_seconds(process) for name, process in processes(cluster).items()}
-        return used | {"postgres": sum(cpu_seconds(psutil.Process(row[0])) for row in rows)}
+        used = Counter(postgres=sum(cpu_seconds(psutil.Process(row[0])) for row in rows))
+        for replica in cluster.replicas:
+            used[replica.name] += cpu_seconds(psutil.Process(replica.process.pid))
+        return used
 
     before = await snapshot()
 
