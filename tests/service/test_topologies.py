@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
+from smallhours.service import db
 from smallhours.stack import postgres_programs
 from smallhours.stack.ports import free_port
 from tests.harness import Cluster, until
@@ -63,6 +64,17 @@ async def test_services_migrate_and_fire_behind_pgbouncer_in_transaction_mode(po
     async with cluster:
         await cluster.start()
         await asyncio.gather(*(assert_a_schedule_fires(cluster.api(f"user-{n}")) for n in range(8)))
+
+
+async def test_a_busy_pgbouncer_is_not_taken_for_a_failover(pooled_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(db, "_SILENCE", 0.2)
+    cluster = Cluster(pooled_url, tmp_path)
+    cluster.env["SMALLHOURS_DATABASE_POOLER"] = "on"
+    async with cluster:
+        pool = (await cluster.start("grants")).service.db.pool
+        # As many as PgBouncer has sessions, for longer than a check takes to come round and fail.
+        slow = (pool.fetchval("SELECT true FROM pg_sleep(4)") for _ in range(4))
+        assert all(await asyncio.gather(*slow))
 
 
 async def test_services_start_in_any_order_each_on_its_own_database(server_url, tmp_path):

@@ -56,9 +56,9 @@ def is_transient(error: BaseException) -> bool:
 class Database:
     def __init__(self, schema: str, env: settings.Env) -> None:
         self.schema = schema
-        self._url = url = settings.DATABASE_URL(env)
+        url = settings.DATABASE_URL(env)
         self._pooler = settings.DATABASE_POOLER(env)
-        self._listen_url = settings.DATABASE_LISTEN_URL(env) or ("" if self._pooler else url)
+        self.listen_url = settings.DATABASE_LISTEN_URL(env) or ("" if self._pooler else url)
         self._listener: asyncpg.Connection[Row] | None = None
         self._pooled: weakref.WeakSet[asyncpg.Connection[Row]] = weakref.WeakSet()
         # Those that were open when the listener last went unanswered.
@@ -124,17 +124,17 @@ class Database:
         """Connects the listener, or checks that it is still there.
 
         If it goes silent and a new one is answered, the database has moved. The pool's connections
-        are then as dead, and are dropped at once and not each after its own timeout.
+        are then as dead, and are dropped at once and not each after its own timeout. A pooler that
+        is only busy is silent too, so this needs the listener's direct line.
         """
         try:
             if self._listener:
                 await self._listener.execute("SELECT", timeout=_SILENCE)
                 return
             self._listener = await asyncpg.connect(
-                self._listen_url or self._url, timeout=_SILENCE, command_timeout=_SILENCE
+                self.listen_url, timeout=_SILENCE, command_timeout=_SILENCE
             )
-            if self._listen_url:
-                await self._listener.add_listener(self.schema, self._notified)
+            await self._listener.add_listener(self.schema, self._notified)
         except BaseException as error:
             if self._listener and isinstance(error, TimeoutError):
                 self._suspects = list(self._pooled)

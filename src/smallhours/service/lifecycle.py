@@ -103,7 +103,8 @@ class Service:
         await self._migrate_when_reachable()
         self._migrated.set()
         if self._stays:
-            self.repeat("listen", self.db.keep_listening, 2, while_draining=True)
+            if self.db.listen_url:
+                self.repeat("listen", self.db.keep_listening, 2, while_draining=True)
             self.repeat("health", self._check_health, 2, while_draining=True)
             self.repeat("requests", lambda: requests.expire(self.db), 600)
             await self._open_connections()
