@@ -10,6 +10,10 @@ from tests.harness import until
 from tests.harness.model import say, stall
 
 WAITING_FOR = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
+RUN_ELSEWHERE = """INSERT INTO runner.runs (id, state, lease, lease_until, user_id, agent_id,
+                                         channel_id, time_zone, prompt)
+    SELECT gen_random_uuid(), 2, 1, now() + '1h', 'user-2', '', '', '', ''
+    FROM generate_series(1, $1)"""
 
 
 def asked(model):
@@ -96,14 +100,27 @@ async def test_a_run_that_a_slow_replica_is_leasing_holds_up_none_behind_it(
     assert (await cluster.ended(first)).state == pb.RUN_STATE_SUCCEEDED
 
 
+async def test_attended_runs_still_go_first_after_losing_a_race(model, cluster, sweep, equip):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS="3")
+    api = await equip()
+    model.respond = lambda _request: stall("Working.")
+    await cluster.sql.execute(RUN_ELSEWHERE, 3)
+    for _ in range(3):
+        await sweep.fire(agent="helper", prompt="marker backlog")
+        await api.StartRun(agent_id="helper", prompt="marker attended")
+    # A replica that is still committing takes one of three slots that the runner sees free.
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute("SELECT pg_advisory_xact_lock(hashtext('runner.slots'))")
+        await cluster.sql.execute("DELETE FROM runner.runs WHERE state = 2")
+        await until(lambda: cluster.sql.fetchval(WAITING_FOR, conn.get_server_pid()))
+        await conn.execute(RUN_ELSEWHERE, 1)
+    await until(lambda: len(model.requests) == 2)
+    assert asked(model) == ["attended"] * 2
+
+
 async def test_a_user_who_is_over_a_lowered_cap_holds_up_no_other(cluster, sweep):
     await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_USER="1")
-    await cluster.sql.execute(
-        """INSERT INTO runner.runs (id, state, lease, lease_until, user_id, agent_id, channel_id,
-                                    time_zone, prompt)
-           SELECT gen_random_uuid(), 2, 1, now() + '1h', 'user-2', '', '', '', ''
-           FROM generate_series(1, 2)"""
-    )
+    await cluster.sql.execute(RUN_ELSEWHERE, 2)
     assert (await cluster.ended(await sweep.fire())).state == pb.RUN_STATE_SUCCEEDED
 
 

@@ -38,8 +38,14 @@ class Dispatcher:
         for unattended in lanes:
             if unattended and await self._is_busy():
                 return 0
-            if await self._lap(unattended):
-                return 0
+            served = self._served[unattended]
+            try:
+                if await self._lap(unattended):
+                    return 0
+            except slots.Overbooked:
+                # The same lane and users go again, or others would get the slots that are left.
+                self._served[unattended] = served
+                return _AFTER_A_RACE
         return _AFTER_A_RACE if self._raced else None
 
     async def _is_busy(self) -> bool:
@@ -90,8 +96,8 @@ class Dispatcher:
                     await free.claim(conn, lease.id)
                 return bool(rows or orphans)
         except slots.Overbooked:
-            turns, self._raced = [], True
-            return None
+            turns.clear()
+            raise
         finally:
             worker.start(turns, vetted=False)
 
