@@ -63,6 +63,7 @@ def test_after_a_leak_secrets_are_replaced_on_request_but_only_by_starting_a_hol
     assert old[KEYS] in stack.home.retired_file.read_text()
     assert not [value for value in (*old.values(), *new.values()) if value in said]
 
+    assert "`down` first" in stack.run("up", "--replace-secrets", fails=True, **new_secrets())
     newer = {name: f"{value},{new[name]}" for name, value in new_secrets().items()}
     assert "already running" in stack.run("up", **newer)
     assert kept(stack) == new

@@ -36,7 +36,9 @@ def up(home: Home, environ: Mapping[str, str], *, replace_secrets: bool = False)
         _check_places(stored, before, set(running))
         starting = set(SERVICES) - set(running)
         secrets = rotation.given(environ, starting)
-        if not replace_secrets:
+        if replace_secrets:
+            rotation.require_holders_stopped(environ, running)
+        else:
             rotation.require_continuity(home, secrets)
         was_down = not running and postgres.pid(home.postgres) is None
         home.store(stored)

@@ -4,6 +4,7 @@ They are stored before a service is given them: from that moment it may encrypt 
 `up` then fails or is killed. A value that is replaced goes to a file that no service reads.
 """
 
+import itertools
 from collections.abc import Collection, Mapping
 
 from smallhours.settings import Setting, key_ring, secret_ring
@@ -38,7 +39,16 @@ def require_continuity(home: Home, secrets: Mapping[str, str]) -> None:
         raise StackError(
             f"This shell's {', '.join(broken)} would drop the secret that the stack is using, the "
             f"first of its list in {home.settings_file}. Unset it, or keep that one in the list. "
-            "After a leak, run `up --replace-secrets`."
+            "After a leak, or if the data is under this shell's, run `up --replace-secrets`."
+        )
+
+
+def require_holders_stopped(environ: Mapping[str, str], running: Collection[str]) -> None:
+    """A service that kept running would go on accepting the secret that is being replaced."""
+    holders = (names for name, names in environment.SECRET_HOLDERS.items() if name in environ)
+    if left := sorted(set(running).intersection(itertools.chain(*holders))):
+        raise StackError(
+            f"Still running with the old secrets: {', '.join(left)}. Run `down` first."
         )
 
 
