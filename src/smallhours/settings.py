@@ -62,7 +62,7 @@ def retention(text: str) -> timedelta | None:
     if text.lower() == "forever":
         return None
     # Deleting cannot be undone, and `0` may mean never, `90` days and `6m` months.
-    if not (text.lower().endswith(("h", "d", "w")) and (age := duration(text))):
+    if not (re.fullmatch(r"([0-9. ]+[hdw])+", text.lower()) and (age := duration(text))):
         raise ValueError("it must be forever, or an age in hours, days or weeks, such as 30d")
     return age
 

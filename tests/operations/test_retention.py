@@ -101,7 +101,7 @@ async def test_a_snapshot_goes_with_its_row_its_watchlist_or_its_channel(site, c
     assert await cluster.sql.fetchval(PAGES) == 0
 
 
-@pytest.mark.parametrize("age", ["0", "0d", "90", "6m", "off"])
+@pytest.mark.parametrize("age", ["0", "0d", "90", "6m", "6m1d", "off"])
 async def test_an_age_that_could_be_misread_stops_the_service(cluster, age):
     with pytest.raises(SettingError, match=r"MESSAGE_RETENTION is wrong.*such as 30d"):
         await cluster.start("runner", SMALLHOURS_MESSAGE_RETENTION=age)
