@@ -41,7 +41,7 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     RUN_STATE_SKIPPED: _RunState.ValueType  # 8
     """Never started: its schedule's previous run was still going."""
     RUN_STATE_MISSED: _RunState.ValueType  # 9
-    """Never started: its start-by time passed."""
+    """Never started: its start-by time passed, or it was due before a restore from a backup."""
     RUN_STATE_OVER_BUDGET: _RunState.ValueType  # 10
     """Its schedule's budget did not cover it."""
 
@@ -60,7 +60,7 @@ RUN_STATE_INTERRUPTED: RunState.ValueType  # 7
 RUN_STATE_SKIPPED: RunState.ValueType  # 8
 """Never started: its schedule's previous run was still going."""
 RUN_STATE_MISSED: RunState.ValueType  # 9
-"""Never started: its start-by time passed."""
+"""Never started: its start-by time passed, or it was due before a restore from a backup."""
 RUN_STATE_OVER_BUDGET: RunState.ValueType  # 10
 """Its schedule's budget did not cover it."""
 Global___RunState: _TypeAlias = RunState  # noqa: Y015

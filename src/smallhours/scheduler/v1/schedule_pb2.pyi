@@ -90,7 +90,7 @@ class _FiringOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FiringO
     FIRING_OUTCOME_SKIPPED: _FiringOutcome.ValueType  # 8
     """The previous run was still going."""
     FIRING_OUTCOME_MISSED: _FiringOutcome.ValueType  # 9
-    """It could not start in time."""
+    """It could not start in time, or was due before a restore from a backup."""
     FIRING_OUTCOME_OVER_BUDGET: _FiringOutcome.ValueType  # 10
 
 class FiringOutcome(_FiringOutcome, metaclass=_FiringOutcomeEnumTypeWrapper): ...
@@ -110,7 +110,7 @@ FIRING_OUTCOME_CANCELLED: FiringOutcome.ValueType  # 7
 FIRING_OUTCOME_SKIPPED: FiringOutcome.ValueType  # 8
 """The previous run was still going."""
 FIRING_OUTCOME_MISSED: FiringOutcome.ValueType  # 9
-"""It could not start in time."""
+"""It could not start in time, or was due before a restore from a backup."""
 FIRING_OUTCOME_OVER_BUDGET: FiringOutcome.ValueType  # 10
 Global___FiringOutcome: _TypeAlias = FiringOutcome  # noqa: Y015
 
