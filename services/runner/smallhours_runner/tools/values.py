@@ -1,6 +1,7 @@
 """Makes what models and tool servers send fit for PostgreSQL and protobuf."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ from google.protobuf.struct_pb2 import Struct
 
 # Protobuf parsers stop at 100 levels, and each level of JSON takes three.
 _DEEPEST = 24
+# Those of a secret's characters that JSON and URL encoders may escape.
+ESCAPED = re.compile(r"([+/=~])")
 
 
 def storable(text: str) -> str:
@@ -52,8 +55,20 @@ def _fit(value: Any, levels: int) -> Any:
 def without(text: str, *secrets: str) -> str:
     """Servers quote what they were sent, credentials included."""
     for secret in filter(None, secrets):
+        if ESCAPED.search(secret):
+            text = _spellings(secret).sub("[hidden]", text)
         text = text.replace(secret, "[hidden]")
     return text
+
+
+def _spellings(secret: str) -> re.Pattern[str]:
+    """What is quoted may be JSON or a URL, and parsing it would undo any escapes."""
+    parts = [re.escape(part) for part in ESCAPED.split(secret)]
+    for n, character in enumerate(ESCAPED.findall(secret)):
+        plain, code = re.escape(character), f"(?i:{ord(character):x})"
+        # A whole run of backslashes, since JSON inside JSON doubles them.
+        parts[2 * n + 1] = rf"(?:{plain}|%{code}|(?<!\\)\\+(?:{plain}|u00{code}))"
+    return re.compile("".join(parts))
 
 
 def last_within(texts: list[str], limit: int) -> list[str]:
