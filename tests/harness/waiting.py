@@ -15,3 +15,9 @@ async def until(condition, timeout=60):
         assert time.monotonic() < deadline, f"still not true after {timeout} s: {condition}"
         await asyncio.sleep(wait)
         wait = min(wait * 1.5, 0.2)
+
+
+async def until_blocked_by(holder, pool):
+    """Waits until some statement is waiting for a lock of that connection's."""
+    query = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
+    await until(lambda: pool.fetchval(query, holder.get_server_pid()))

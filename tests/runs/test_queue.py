@@ -8,8 +8,8 @@ from smallhours.runner.v1 import runs_pb2 as pb
 from smallhours.service import ids
 from tests.harness import until
 from tests.harness.model import say, stall
+from tests.harness.waiting import until_blocked_by
 
-WAITING_FOR = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
 RUN_ELSEWHERE = """INSERT INTO runner.runs (id, state, lease, lease_until, user_id, agent_id,
                                          channel_id, time_zone, prompt)
     SELECT gen_random_uuid(), 2, 1, now() + '1h', 'user-2', '', '', '', ''
@@ -75,7 +75,7 @@ async def test_a_slow_replica_holds_up_no_other_and_loses_the_last_slot(
         handing = asyncio.create_task(
             sweep.runner.on("runner", slow.channel).HandOff(handoffs=[late])
         )
-        await until(lambda: cluster.sql.fetchval(WAITING_FOR, conn.get_server_pid()))
+        await until_blocked_by(conn, cluster.sql)
         await sweep.runner.on("runner", quick.channel).HandOff(handoffs=[prompt])
         await until(lambda: model.requests)
         await conn.execute("ROLLBACK")
@@ -112,7 +112,7 @@ async def test_attended_runs_still_go_first_after_losing_a_race(model, cluster, 
     async with cluster.sql.acquire() as conn, conn.transaction():
         await conn.execute("SELECT pg_advisory_xact_lock(hashtext('runner.slots'))")
         await cluster.sql.execute("DELETE FROM runner.runs WHERE state = 2")
-        await until(lambda: cluster.sql.fetchval(WAITING_FOR, conn.get_server_pid()))
+        await until_blocked_by(conn, cluster.sql)
         await conn.execute(RUN_ELSEWHERE, 1)
     await until(lambda: len(model.requests) == 2)
     assert asked(model) == ["attended"] * 2

@@ -6,7 +6,7 @@ import pytest
 from smallhours.errors import Unavailable
 from smallhours.service import lifecycle
 from smallhours.service.migrate import BREAKING, SchemaTooNew
-from tests.harness import until
+from tests.harness.waiting import until_blocked_by
 
 FIRST = "CREATE TABLE probe.things (n int); INSERT INTO probe.things VALUES (1)"
 
@@ -54,11 +54,10 @@ async def test_a_failed_upgrade_leaves_nothing_half_done(start_release):
 
 async def test_a_migration_that_waits_for_a_dump_lets_live_queries_through(cluster, start_release):
     await start_release(FIRST)
-    waiting = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
     async with cluster.sql.acquire() as dump, dump.transaction():
         await dump.execute("LOCK probe.things IN ACCESS SHARE MODE")
         upgrade = asyncio.create_task(start_release(FIRST, "ALTER TABLE probe.things ADD m int"))
-        await until(lambda: cluster.sql.fetchval(waiting, dump.get_server_pid()))
+        await until_blocked_by(dump, cluster.sql)
         assert await cluster.sql.fetchval("TABLE probe.things") == 1
     assert await upgrade == [(1, None)]
 
