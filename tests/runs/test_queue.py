@@ -118,6 +118,45 @@ async def test_attended_runs_still_go_first_after_losing_a_race(model, cluster, 
     assert asked(model) == ["attended"] * 2
 
 
+@pytest.mark.parametrize("cap", ["SMALLHOURS_MAX_RUNS_PER_USER", "agent"])
+async def test_a_slot_freed_in_the_middle_of_a_round_goes_to_an_attended_run(
+    cap, model, cluster, sweep, equip
+):
+    cluster.env |= {} if cap == "agent" else {cap: "1"}
+    await cluster.start("grants", "runner")
+    api = await equip(max_concurrent_runs=int(cap == "agent"))
+    await cluster.sql.execute(RUN_ELSEWHERE, 1)
+    await cluster.sql.execute("UPDATE runner.runs SET user_id = 'user-1', agent_id = 'helper'")
+    await sweep.fire(agent="helper", prompt="marker backlog")
+    await api.StartRun(agent_id="helper", prompt="marker attended")
+    # The runner looks up agents after it has counted the slot as taken.
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute("LOCK runner.agents")
+        await until_blocked_by(conn, cluster.sql)
+        await conn.execute("DELETE FROM runner.runs WHERE state = 2")
+    await until(lambda: len(model.requests) == 2)
+    assert asked(model) == ["attended", "backlog"]
+
+
+async def test_a_handoff_leaves_a_replicas_last_slot_to_a_queued_attended_run(
+    model, cluster, sweep, equip
+):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_REPLICA="1")
+    api = await equip()
+    model.script(working := stall("Working."))
+    await sweep.fire(agent="helper")
+    await until(lambda: model.requests)
+    attended = (await api.StartRun(agent_id="helper", prompt="Hello")).run.id
+    # The runner has seen the slot come free, and has yet to lease it.
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute("LOCK runner.agents")
+        working.then.set()
+        await until_blocked_by(conn, cluster.sql)
+        newcomer = await sweep.fire()
+    first, second = await cluster.ended(attended), await cluster.ended(newcomer)
+    assert first.end_time.ToMicroseconds() < second.start_time.ToMicroseconds()
+
+
 async def test_a_user_who_is_over_a_lowered_cap_holds_up_no_other(cluster, sweep):
     await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_USER="1")
     await cluster.sql.execute(RUN_ELSEWHERE, 2)

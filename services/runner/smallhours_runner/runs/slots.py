@@ -87,12 +87,17 @@ class Slots:
 
 
 async def count(conn: Connection, caps: Caps, here: int, *, behind_queue: bool) -> Slots:
-    """A newcomer is `behind_queue`: queued runs count as running, so it never takes their place."""
+    """A newcomer is `behind_queue`: queued runs count as running, so it never takes their place.
+
+    Any replica may start a queued run, so only attended ones count against this replica's own cap.
+    """
     used = await conn.fetch(
-        """SELECT user_id, agent_id, count(*) FROM (
-               SELECT user_id, agent_id FROM runner.runs WHERE state = 2
-               UNION ALL (SELECT user_id, agent_id FROM runner.runs WHERE state = 1 LIMIT $1)
+        """SELECT user_id, agent_id, count(*), count(*) FILTER (WHERE goes_first) FROM (
+               SELECT user_id, agent_id, false AS goes_first FROM runner.runs WHERE state = 2
+               UNION ALL (SELECT user_id, agent_id, schedule_id IS NULL FROM runner.runs
+                          WHERE state = 1 LIMIT $1)
            ) live GROUP BY 1, 2""",
         caps.deployment if behind_queue else 0,
     )
+    here += sum(row[3] for row in used)
     return Slots(caps, here, [(row[0], row[1], row[2]) for row in used])
