@@ -88,6 +88,7 @@ async def test_every_spelling_of_a_reply_gives_the_same_message(api, remote, mon
         ),
         "CRLF, comments and one byte at a time": [bytes([byte]) for byte in framed],
         "a byte order mark": [b"\xef\xbb\xbf", *whole(*plain)],
+        "a sign-off": [*whole(*plain), b"data: [DONE]\n\n"],
         "left open": [*whole(*plain), STALL],
         "dropped after its end": [*whole(*plain), DROP],
     }
@@ -118,6 +119,7 @@ async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated
         ([*begun, FINISHED, error], "REMOTE_ERROR", "Out of tea."),
         ([], "REMOTE_CUT", "RUN_FINISHED"),
         (begun, "REMOTE_CUT", "RUN_FINISHED"),
+        ([*begun, b"data: [DONE]\n\n"], "REMOTE_CUT", "RUN_FINISHED"),
         ([*begun, b'data: {"type": "RUN_FIN', DROP], "REMOTE_CUT", "RUN_FINISHED"),
         ([*begun, b"data: {oops\n\n"], "REMOTE_MALFORMED", "not JSON"),
         ([*begun, b"data: " + b"[" * 9000 + b"\n\n"], "REMOTE_MALFORMED", "not JSON"),
@@ -147,6 +149,32 @@ async def test_a_failed_cut_or_malformed_call_runs_no_tool_and_is_never_repeated
         assert (run.reason, words in run.detail) == (reason, True), (number, run)
         assert len(remote.requests) == number
     assert await paths(api) == []
+
+
+async def test_the_protocols_lists_are_limited_and_those_in_a_state_are_not(api, remote):
+    many = [0] * (wire.MAX_ENTRIES + 1)
+    half = {"id": "m", "role": "user", "content": many[::2]}
+    for crowded in (
+        event("STATE_DELTA", delta=many),
+        event("MESSAGES_SNAPSHOT", messages=[half, half]),
+        STARTED | {"input": {"tools": many}},
+        FINISHED | {"outcome": {"type": "interrupt", "interrupts": many}},
+    ):
+        remote.script(whole(crowded))
+        run = await chat(api)
+        assert (run.reason, "list entries" in run.detail) == ("REMOTE_TOO_LARGE", True), run
+    remote.script(whole(event("STATE_SNAPSHOT", snapshot={"messages": many}), *text("Done.")))
+    assert succeeded(await chat(api)).reply == "Done."
+
+
+def test_every_list_of_the_protocol_counts_toward_the_limit():
+    assert {
+        name
+        for by_alias in (True, False)
+        for model in wire._EVENT.json_schema(by_alias=by_alias)["$defs"].values()
+        for name, field in model.get("properties", {}).items()
+        if any(kind.get("type") == "array" for kind in field.get("anyOf", [field]))
+    } == wire._LISTS
 
 
 async def test_a_booking_waits_for_approval_and_the_agent_goes_on_where_it_was(api, remote):

@@ -20,6 +20,7 @@ from smallhours_runner.tools import net
 
 MAX_EVENT = 8_000_000
 MAX_STREAM = 128_000_000
+MAX_ENTRIES = 50_000
 _MAX_ERROR_BODY = 64_000
 _MAX_ERRORS = 10_000
 # An administrator chose the URL, so it may be private.
@@ -28,6 +29,12 @@ _TIMEOUT = aiohttp.ClientTimeout(connect=10)
 _EVENT = TypeAdapter[Event](Event)
 _TYPES = frozenset(kind.value for kind in EventType)
 _OUTCOMES = ("success", "interrupt", "cancelled")
+# The protocol's own lists, as against those in a state or another free value.
+_LISTS = frozenset(
+    {"messages", "content", "toolCalls", "tool_calls", "tools", "context", "resume", "delta"}
+    | {"patch", "usage", "interrupts", "interruptIds", "interrupt_ids"}
+    | {"pendingToolCallIds", "pending_tool_call_ids"}
+)
 
 
 class _Body(aiohttp.BytesIOPayload):
@@ -140,6 +147,8 @@ async def _payloads(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
 
 def _parse(data: bytes) -> Event | None:
     """What a later version added is left out, and a wrong value of this version's is fatal."""
+    if data.strip() == b"[DONE]":  # How servers that also speak OpenAI's protocol sign off.
+        return None
     try:
         raw = json.loads(data)
     except (ValueError, RecursionError):
@@ -151,6 +160,7 @@ def _parse(data: bytes) -> Event | None:
     match raw.get("outcome"):
         case {"type": str(named)} if kind == "RUN_FINISHED" and named not in _OUTCOMES:
             del raw["outcome"]
+    _count_entries(raw)
     try:
         return _EVENT.validate_python(raw)
     except ValidationError as error:
@@ -159,3 +169,16 @@ def _parse(data: bytes) -> Event | None:
             raise malformed(f"{kind} has {error.error_count():,} wrong values") from None
         first = error.errors()[0]
         raise malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _count_entries(raw: dict[str, object]) -> None:
+    """Validating takes up to 2 KB for a wrong entry, which takes 2 bytes to send."""
+    holders = [raw, raw.get("input"), raw.get("outcome")]
+    entries = 0
+    while holders:
+        if isinstance(holder := holders.pop(), dict):
+            for name in holder.keys() & _LISTS:
+                if isinstance(listed := holder[name], list):
+                    if (entries := entries + len(listed)) > MAX_ENTRIES:
+                        raise too_large("an event", MAX_ENTRIES, "list entries")
+                    holders += listed
