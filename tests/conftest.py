@@ -6,10 +6,16 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 import pytest
 import structlog
 
-from smallhours.stack import postgres
+from smallhours.stack import ports, postgres
 from tests.harness import Cluster
 from tests.harness.databases import migrate_all, scratch_database
 from tests.harness.model import Model
+
+# A port looks free until its server starts. Each worker draws from a share of its own, clear of
+# the commands that tests run and of 10080, which browsers refuse.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+ports.CANDIDATES = range(10_100 + _worker, ports.CANDIDATES.start, _workers)
 
 # As terse as in production, and to whatever pytest is capturing.
 structlog.configure(

@@ -7,6 +7,8 @@ import socket
 from smallhours.stack.errors import StackError
 
 LOOPBACK = "127.0.0.1"
+# Below the range that outgoing connections use, so that a port is still free after a restart.
+CANDIDATES = range(15_000, 32_000)
 
 # A port looks free until its server starts, so none is offered twice.
 _offered: set[int] = set()
@@ -22,8 +24,7 @@ def why_unusable(host: str, port: int) -> OSError | None:
 
 
 def free_port() -> int:
-    """A free port below the range that outgoing connections use, so it is free after a restart."""
-    for port in random.SystemRandom().sample(range(15_000, 32_000), 1000):
+    for port in random.SystemRandom().sample(CANDIDATES, min(len(CANDIDATES), 1000)):
         if port not in _offered and why_unusable(LOOPBACK, port) is None:
             _offered.add(port)
             return port
