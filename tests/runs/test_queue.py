@@ -14,6 +14,9 @@ RUN_ELSEWHERE = """INSERT INTO runner.runs (id, state, lease, lease_until, user_
                                          channel_id, time_zone, prompt)
     SELECT gen_random_uuid(), 2, 1, now() + '1h', 'user-2', '', '', '', ''
     FROM generate_series(1, $1)"""
+# While uncommitted, it stops the handoff of that id after the slot has been counted as free.
+TWIN = """INSERT INTO runner.runs (id, state, user_id, agent_id, channel_id, time_zone, prompt)
+    VALUES ('{}', 1, '', '', '', '', '')"""
 
 
 def asked(model):
@@ -67,11 +70,7 @@ async def test_a_slow_replica_holds_up_no_other_and_loses_the_last_slot(
     model.script(working := stall("Working."))
     (late_id, late), (_, prompt) = [await sweep.firing(agent="helper") for _ in range(2)]
     async with cluster.sql.acquire() as conn:
-        # An uncommitted twin stops the slow one after it has counted the slot as free.
-        await conn.execute(
-            f"""BEGIN; INSERT INTO runner.runs (id, state, user_id, agent_id, channel_id, time_zone,
-                prompt) VALUES ('{late_id}', 1, '', '', '', '', '')"""
-        )
+        await conn.execute(f"BEGIN; {TWIN.format(late_id)}")
         handing = asyncio.create_task(
             sweep.runner.on("runner", slow.channel).HandOff(handoffs=[late])
         )
@@ -186,6 +185,93 @@ async def test_attended_runs_go_first_and_users_take_turns(model, cluster, sweep
     slow.then.set()
     await cluster.ended(backlog[-1])
     assert asked(model) == ["blocker", "attended", "backlog", "other", *["backlog"] * 3]
+
+
+async def test_slots_that_come_free_together_are_shared_among_all_users(
+    model, cluster, sweep, equip
+):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS="6")
+    await equip(*(users := ["user-1", "user-2", "user-3"]))
+    model.respond = lambda _request: stall("Working.")
+    await cluster.sql.execute(RUN_ELSEWHERE, 6)
+    for user in users * 5:
+        await sweep.fire(user, "helper", prompt=f"marker {user}")
+    await cluster.sql.execute(
+        "DELETE FROM runner.runs WHERE id IN (SELECT id FROM runner.runs WHERE state = 2 LIMIT 2)"
+    )
+    await until(lambda: len(model.requests) == 2)
+    await cluster.sql.execute("DELETE FROM runner.runs WHERE lease = 1")
+    await until(lambda: len(model.requests) == 6)
+    assert sorted(asked(model)) == sorted(users * 2)
+
+
+async def test_users_take_turns_at_a_capped_agent_whatever_else_runs(model, cluster, equip):
+    await cluster.start("grants", "runner")
+    await equip("user-1", "user-2", max_concurrent_runs=1)
+    model.script(*(answers := [stall("Working.") for _ in range(6)]))
+    for user in ["user-1"] * 4 + ["user-2"] * 2:
+        await cluster.api(user).StartRun(agent_id="helper", prompt=f"marker {user}")
+    for before, answer in enumerate(answers):
+        await until(lambda before=before: len(model.requests) > before)
+        other = await cluster.api("user-3").StartRun(agent_id="reminder", prompt="Stand-up")
+        await cluster.ended(other.run.id, "user-3")
+        answer.then.set()
+    assert asked(model) == ["user-1", "user-2", "user-1", "user-2", "user-1", "user-1"]
+
+
+async def test_a_user_is_reached_behind_hundreds_who_wait_for_a_full_agent(cluster, sweep, equip):
+    await cluster.start("grants", "runner")
+    await equip(max_concurrent_runs=1)
+    await cluster.sql.execute(RUN_ELSEWHERE, 1)
+    await cluster.sql.execute(
+        """UPDATE runner.runs SET agent_id = 'helper';
+           INSERT INTO runner.runs (id, state, user_id, agent_id, channel_id, time_zone, prompt)
+           SELECT gen_random_uuid(), 1, 'm' || n, 'helper', '', '', ''
+           FROM generate_series(1, 450) n"""
+    )
+    for user in ("z", "m3", "m2", "a"):
+        run = (await cluster.api(user).StartRun(agent_id="reminder", prompt="Stand-up")).run
+        assert (await cluster.ended(run.id, user)).state == pb.RUN_STATE_SUCCEEDED
+
+
+async def test_an_agent_that_another_replica_fills_hides_no_attended_run(
+    model, cluster, sweep, equip
+):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_USER="2")
+    api = await equip("user-2", max_concurrent_runs=1)
+    await api.PutAgent(agent={"id": "other"})
+    model.respond = lambda _request: stall("Working.")
+    await cluster.sql.execute(RUN_ELSEWHERE, 2)
+    first, *_ = [
+        await cluster.api("user-2").StartRun(agent_id=agent, prompt=f"marker {agent}")
+        for agent in ("helper", "helper", "other")
+    ]
+    await sweep.fire("user-2", "other", prompt="marker backlog")
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute("SELECT FROM runner.runs WHERE id = $1 FOR NO KEY UPDATE", first.run.id)
+        await cluster.sql.execute("DELETE FROM runner.runs WHERE state = 2")
+        await until(lambda: model.requests)
+        assert asked(model) == ["other"]
+
+
+async def test_a_handoff_and_the_queue_do_not_both_get_a_replicas_last_slot(
+    model, cluster, sweep, equip
+):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS_PER_REPLICA="1")
+    api = await equip()
+    model.script(working := stall("Working."))
+    late_id, late = await sweep.firing(agent="helper")
+    async with cluster.sql.acquire() as conn:
+        await conn.execute(f"BEGIN; {TWIN.format(late_id)}")
+        handing = asyncio.create_task(sweep.runner.HandOff(handoffs=[late]))
+        await until_blocked_by(conn, cluster.sql)
+        await api.StartRun(agent_id="helper", prompt="Hello")
+        await until(lambda: model.requests)
+        await conn.execute("ROLLBACK")
+    await handing
+    assert await states(cluster) == {pb.RUN_STATE_QUEUED: 1, pb.RUN_STATE_RUNNING: 1}
+    working.then.set()
+    assert (await cluster.ended(late_id)).state == pb.RUN_STATE_SUCCEEDED
 
 
 async def test_a_run_that_waits_past_its_start_by_time_is_missed(model, cluster, sweep, equip):

@@ -17,7 +17,7 @@ from smallhours.service import telemetry
 from smallhours.service.loops import is_outage
 from smallhours_runner.agents import registry
 from smallhours_runner.channels import members
-from smallhours_runner.runs import endings, jobs, queue, slots
+from smallhours_runner.runs import endings, jobs, queue, rounds, slots
 from smallhours_runner.runs.authority import Authority
 from smallhours_runner.runs.live import LiveTurn
 from smallhours_runner.runs.rescue import Rescuer
@@ -111,38 +111,26 @@ class Admission:
         self, entries: list[_Entry], checked_at: float, *, start: bool
     ) -> list[_Entry]:
         worker, cipher = self._worker, self._runtime.cipher
-        lease, parent = worker.new_lease(), telemetry.traceparent()
-        turns: list[LiveTurn] = []
-        committed = False
-        try:
-            async with self._db.transaction() as conn:
-                free = await slots.count(conn, worker.caps, len(worker.held), behind_queue=True)
-                sealed = [
-                    None
-                    if start and not worker.draining and free.take(job.user_id, agent)
-                    else jobs.seal(cipher, job.id, handoff)
-                    for job, agent, handoff in entries
-                ]
-                added = await queue.admit(conn, [e.job for e in entries], sealed, lease, parent)
-                blocked = []
-                for entry, queued in zip(entries, sealed, strict=True):
-                    if entry.job.id not in added:
-                        blocked.append(entry)
-                        continue
-                    added.remove(entry.job.id)  # a batch may name a run twice
-                    if not queued:
-                        turns.append(LiveTurn(worker, entry.job, entry.agent, lease.id, parent))
-                if turns:
-                    await free.claim(conn, lease.id)
-                if any(sealed):
-                    await self._db.notify(conn, queue.QUEUE)
-            committed = True
-        except slots.Overbooked:
-            turns.clear()
-            raise
-        finally:
-            fresh = time.monotonic() - checked_at < _VETTED_SECONDS
-            worker.start(turns, vetted=committed and fresh)
+        parent, until = telemetry.traceparent(), checked_at + _VETTED_SECONDS
+        async with rounds.begin(worker, behind_queue=True, vetted_until=until) as this:
+            conn, free, lease, turns = this
+            sealed = [
+                None
+                if start and not worker.draining and free.take(job.user_id, agent)
+                else jobs.seal(cipher, job.id, handoff)
+                for job, agent, handoff in entries
+            ]
+            added = await queue.admit(conn, [e.job for e in entries], sealed, lease, parent)
+            blocked = []
+            for entry, queued in zip(entries, sealed, strict=True):
+                if entry.job.id not in added:
+                    blocked.append(entry)
+                    continue
+                added.remove(entry.job.id)  # a batch may name a run twice
+                if not queued:
+                    turns.append(LiveTurn(worker, entry.job, entry.agent, lease.id, parent))
+            if any(sealed):
+                await self._db.notify(conn, queue.QUEUE)
         return blocked
 
 

@@ -167,15 +167,19 @@ async def lanes_waiting(conn: Executor) -> list[bool]:
 
 
 async def users_waiting(conn: Executor, unattended: bool, after: str, limit: int) -> list[str]:
-    """The next users in the lane, one index probe each, however long their queues are."""
+    """The lane's users after that one, then round from the first: one index probe for each."""
     step = """SELECT user_id FROM runner.runs
               WHERE state = 1 AND (schedule_id IS NOT NULL) = $1 AND user_id > {}
               ORDER BY user_id LIMIT 1"""
     rows = await conn.fetch(
-        f"""WITH RECURSIVE users (id) AS (
+        f"""WITH RECURSIVE later (id) AS (
                 ({step.format("$2")})
-                UNION ALL SELECT ({step.format("users.id")}) FROM users WHERE id IS NOT NULL)
-            SELECT id FROM users WHERE id IS NOT NULL LIMIT $3""",
+                UNION ALL SELECT ({step.format("later.id")}) FROM later WHERE id IS NOT NULL
+            ), earlier (id) AS (
+                ({step.format("''")})
+                UNION ALL SELECT ({step.format("earlier.id")}) FROM earlier WHERE id < $2)
+            SELECT id FROM later WHERE id IS NOT NULL
+            UNION ALL SELECT id FROM earlier WHERE id <= $2 LIMIT $3""",
         unattended,
         after,
         limit,

@@ -18,7 +18,7 @@ from smallhours_runner.turn import Runnable
 # The weight that a replica starts at one go. The rest waits for the next round, or another replica.
 ROUND = 1000
 
-# Raised by the commit of a transaction whose slots another replica took first. Nothing was kept.
+# Raised at the end of a transaction whose slots another took first. Nothing was kept.
 Overbooked = asyncpg.SerializationError
 
 

@@ -45,6 +45,8 @@ class Worker:
         self.caps = Caps.read(runtime.env)
         self.lease_length = settings.LEASE(runtime.env)
         self.held: set[LiveTurn] = set()
+        # Slots that rounds are committing leases for.
+        self.reserved = 0
         self.draining = False
         # Called when slots have come free.
         self.on_release: Callable[[], None] = lambda: None
@@ -68,6 +70,9 @@ class Worker:
         service.repeat("time limits", self._enforce_time_limits, 0.5, while_draining=True)
         service.on_drain(self._drain)
         service.resources.push_async_callback(self._abandon)
+
+    def load(self) -> int:
+        return len(self.held) + self.reserved
 
     def new_lease(self) -> queue.Lease:
         return queue.Lease(secrets.randbits(62), self.lease_length)
