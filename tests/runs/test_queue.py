@@ -6,6 +6,7 @@ import pytest
 
 from smallhours.runner.v1 import runs_pb2 as pb
 from smallhours.service import ids
+from smallhours_runner.runs import queue
 from tests.harness import until
 from tests.harness.model import say, stall
 from tests.harness.waiting import until_blocked_by
@@ -217,6 +218,40 @@ async def test_users_take_turns_at_a_capped_agent_whatever_else_runs(model, clus
         await cluster.ended(other.run.id, "user-3")
         answer.then.set()
     assert asked(model) == ["user-1", "user-2", "user-1", "user-2", "user-1", "user-1"]
+
+
+async def test_users_still_take_turns_after_an_agents_cap_is_lifted(model, cluster, sweep, equip):
+    await cluster.start("grants", "runner", SMALLHOURS_MAX_RUNS="1")
+    api = await equip("user-1", "user-2", max_concurrent_runs=1)
+    model.script(working := stall("Working."))
+    await api.StartRun(agent_id="helper", prompt="marker blocker")
+    await until(lambda: model.requests)
+    await equip()
+    for user in ["user-1", "user-2"] * 2:
+        await cluster.api(user).StartRun(agent_id="helper", prompt=f"marker {user}")
+    working.then.set()
+    await until(lambda: len(model.requests) == 5)
+    assert asked(model) == ["blocker", *["user-2", "user-1"] * 2]
+
+
+@pytest.mark.parametrize("plans", ["force_custom_plan", "force_generic_plan"])
+async def test_finding_attended_runs_reads_none_of_the_backlog(plans, cluster):
+    await cluster.sql.execute(
+        """INSERT INTO runner.runs (id, schedule_id, state, user_id, agent_id, channel_id,
+                                    time_zone, prompt)
+           SELECT gen_random_uuid(), CASE WHEN n > 3 THEN gen_random_uuid() END, 1,
+                  'user-' || n % 3, '', '', '', '' FROM generate_series(1, 20000) n;
+           ANALYZE runner.runs"""
+    )
+    rows_read = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+                   WHERE relid = 'runner.runs'::regclass"""
+    async with cluster.sql.acquire() as conn, conn.transaction():
+        await conn.execute(f"SET LOCAL plan_cache_mode = {plans}")
+        before = await conn.fetchval(rows_read)
+        users = await queue.users_waiting(conn, False, "user-1", 200)
+        heads = await queue.heads(conn, False, users, 25, [])
+        assert [head["user_id"] for head in heads] == ["user-2", "user-0", "user-1"]
+        assert await conn.fetchval(rows_read) - before < 100
 
 
 async def test_a_user_is_reached_behind_hundreds_who_wait_for_a_full_agent(cluster, sweep, equip):

@@ -166,11 +166,14 @@ async def lanes_waiting(conn: Executor) -> list[bool]:
     return [row[0] for row in rows]
 
 
+# Given a plain false, the planner rewrites this into a form that the queue's index does not match.
+_IN_LANE = "state = 1 AND (schedule_id IS NOT NULL) = (SELECT $1::bool)"
+
+
 async def users_waiting(conn: Executor, unattended: bool, after: str, limit: int) -> list[str]:
     """The lane's users after that one, then round from the first: one index probe for each."""
-    step = """SELECT user_id FROM runner.runs
-              WHERE state = 1 AND (schedule_id IS NOT NULL) = $1 AND user_id > {}
-              ORDER BY user_id LIMIT 1"""
+    step = f"""SELECT user_id FROM runner.runs WHERE {_IN_LANE} AND user_id > {{}}
+               ORDER BY user_id LIMIT 1"""
     rows = await conn.fetch(
         f"""WITH RECURSIVE later (id) AS (
                 ({step.format("$2")})
@@ -192,10 +195,10 @@ async def heads(
 ) -> list[Row]:
     """Every user's oldest run, then every user's second oldest, and so on."""
     return await conn.fetch(
-        """SELECT id::text, user_id, agent_id
+        f"""SELECT id::text, user_id, agent_id
            FROM unnest($2::text[]) WITH ORDINALITY AS waiting (who, place), LATERAL (
                SELECT id, user_id, agent_id FROM runner.runs
-               WHERE state = 1 AND (schedule_id IS NOT NULL) = $1 AND user_id = who
+               WHERE {_IN_LANE} AND user_id = who
                  AND agent_id <> ALL ($4) AND coalesce(wait_until > clock_timestamp(), true)
                ORDER BY id LIMIT $3) head
            ORDER BY row_number() OVER (PARTITION BY place ORDER BY head.id), place""",

@@ -32,9 +32,10 @@ class Rota:
         return ordered
 
     def after(self, served: Sequence[Row], agents: Mapping[str, Runnable]) -> "Rota":
-        capped = {
-            head["agent_id"]: head["user_id"]
-            for head in served
-            if agents[head["agent_id"]].spec.max_concurrent_runs
-        }
-        return Rota(served[-1]["user_id"], {**self.last_by_agent, **capped})
+        last_by_agent = dict(self.last_by_agent)
+        for head in served:
+            if agents[head["agent_id"]].spec.max_concurrent_runs:
+                last_by_agent[head["agent_id"]] = head["user_id"]
+            else:
+                last_by_agent.pop(head["agent_id"], None)
+        return Rota(served[-1]["user_id"], last_by_agent)
