@@ -34,3 +34,18 @@ async def migrate_all(url):
         migrations = importlib.resources.files(f"smallhours_{name}") / "migrations"
         async with lifecycle.running(name, {"SMALLHOURS_DATABASE_URL": url}, migrations):
             pass
+
+
+@contextlib.asynccontextmanager
+async def reading_at_most(pool, table, rows, plans):
+    """A connection that plans as a service's does, and must not read more of the table."""
+    so_far = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+                WHERE relid = $1::text::regclass"""
+    async with pool.acquire() as conn, conn.transaction():
+        await conn.execute(
+            f"SET LOCAL plan_cache_mode = force_{plans}_plan; SET LOCAL enable_seqscan = off"
+        )
+        before = await conn.fetchval(so_far, table)
+        yield conn
+        read = await conn.fetchval(so_far, table) - before
+    assert read <= rows, f"{read} rows of {table} were read"

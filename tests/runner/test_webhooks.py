@@ -1,6 +1,7 @@
 import asyncio
 import secrets
 from datetime import timedelta
+from uuid import UUID
 
 import pytest
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
@@ -9,8 +10,10 @@ from smallhours import errors
 from smallhours.runner.v1 import feed_pb2 as pb
 from smallhours.runner.v1 import runs_pb2
 from smallhours.scheduler.v1.schedule_pb2 import FIRING_OUTCOME_SUCCEEDED
-from smallhours_runner.feed import payloads, sender
+from smallhours.service.paging import Page
+from smallhours_runner.feed import deliveries, payloads, sender
 from tests.harness import until
+from tests.harness.databases import reading_at_most
 from tests.runner.callers import all_pages, fire, shared_channel, with_key
 from tests.runner.receiver import Receiver
 
@@ -238,3 +241,30 @@ def test_text_for_slack_can_mention_nobody():
 @pytest.mark.parametrize(("header", "seconds"), [("9" * 5000, 3600), ("²", 5), ("-1", 5), ("7", 7)])
 def test_any_retry_after_gives_a_bounded_pause(header, seconds):
     assert sender.judge(429, header, timedelta(seconds=5)).rest == timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize("plans", ["custom", "generic"])
+async def test_a_page_of_deliveries_does_not_read_past_a_busy_webhooks(plans, cluster):
+    await cluster.sql.execute(
+        """INSERT INTO runner.deliveries (id, webhook_id, next_attempt_time, cursor, sequence,
+                                          charge_id, state, channel_id, run_id, schedule_id)
+           SELECT lpad(to_hex(n), 32, '0')::uuid, lpad('2', 32, '0')::uuid, NULL,
+                  n, 0, 0, 2, '', '', 'schedule-' || n % 5000 FROM generate_series(1, 20000) n;
+           ANALYZE runner.deliveries"""
+    )
+    # The statistics have not heard of the quiet one.
+    quiet, busy = UUID(int=1), UUID(int=2)
+    await cluster.sql.execute("UPDATE runner.deliveries SET webhook_id = id WHERE id = $1", quiet)
+    for webhook_id, after, filters, expected in [
+        (quiet, (), {}, [1]),
+        (quiet, (), {"state": DELIVERED}, [1]),
+        (busy, (UUID(int=100),), {}, [99, 98, 97]),
+        (busy, (), {"schedule_id": "schedule-7"}, [15007, 10007, 5007]),
+        (busy, (), {"state": FAILED}, []),
+    ]:
+        request = pb.ListDeliveriesRequest(page_size=2, **filters)
+        page = Page(request, UUID)
+        page.after = after
+        async with reading_at_most(cluster.sql, "runner.deliveries", 20, plans) as conn:
+            rows = await deliveries.listed(conn, [webhook_id], request, page)
+        assert [row["id"].int for row in rows] == expected

@@ -8,6 +8,7 @@ from smallhours.runner.v1 import runs_pb2 as pb
 from smallhours.service import ids
 from smallhours_runner.runs import queue
 from tests.harness import until
+from tests.harness.databases import reading_at_most
 from tests.harness.model import say, stall
 from tests.harness.waiting import until_blocked_by
 
@@ -234,7 +235,7 @@ async def test_users_still_take_turns_after_an_agents_cap_is_lifted(model, clust
     assert asked(model) == ["blocker", *["user-2", "user-1"] * 2]
 
 
-@pytest.mark.parametrize("plans", ["force_custom_plan", "force_generic_plan"])
+@pytest.mark.parametrize("plans", ["custom", "generic"])
 async def test_finding_attended_runs_reads_none_of_the_backlog(plans, cluster):
     await cluster.sql.execute(
         """INSERT INTO runner.runs (id, schedule_id, state, user_id, agent_id, channel_id,
@@ -243,15 +244,10 @@ async def test_finding_attended_runs_reads_none_of_the_backlog(plans, cluster):
                   'user-' || n % 3, '', '', '', '' FROM generate_series(1, 20000) n;
            ANALYZE runner.runs"""
     )
-    rows_read = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
-                   WHERE relid = 'runner.runs'::regclass"""
-    async with cluster.sql.acquire() as conn, conn.transaction():
-        await conn.execute(f"SET LOCAL plan_cache_mode = {plans}")
-        before = await conn.fetchval(rows_read)
+    async with reading_at_most(cluster.sql, "runner.runs", 100, plans) as conn:
         users = await queue.users_waiting(conn, False, "user-1", 200)
         heads = await queue.heads(conn, False, users, 25, [])
         assert [head["user_id"] for head in heads] == ["user-2", "user-0", "user-1"]
-        assert await conn.fetchval(rows_read) - before < 100
 
 
 async def test_a_user_is_reached_behind_hundreds_who_wait_for_a_full_agent(cluster, sweep, equip):

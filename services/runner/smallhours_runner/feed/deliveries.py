@@ -77,14 +77,22 @@ async def listed(
         where.add(f"state = {request.state:d}")  # spelled out, for the partial index
     if page.after:
         where.add("id < {}", *page.after)
-    newest = f"ORDER BY id DESC LIMIT {where.arg(page.limit)}"
+    limit = where.arg(page.limit)
+    newest = f"ORDER BY id DESC LIMIT {limit}"
     if webhook_ids is None:
         where.add("(SELECT true FROM runner.webhooks WHERE webhooks.id = webhook_id)")
         query = f"SELECT * FROM runner.deliveries WHERE {where} {newest}"
     else:
+        if schedule_id or request.state not in (0, pb.DELIVERY_STATE_DELIVERED):
+            its_own = f"webhook_id = wanted AND {where} ORDER BY id DESC"
+        else:
+            # Only the webhook's index gives this order. If one webhook has most of the rows, the
+            # planner would walk the primary key through them all to list another's.
+            its_own = f"""webhook_id BETWEEN wanted AND wanted AND {where}
+                          ORDER BY webhook_id DESC, id DESC"""
         query = f"""SELECT found.* FROM unnest({where.arg(webhook_ids)}::uuid[]) wanted, LATERAL (
-                        SELECT * FROM runner.deliveries WHERE webhook_id = wanted AND {where}
-                        {newest}) found {newest}"""
+                        SELECT * FROM runner.deliveries WHERE {its_own} LIMIT {limit}
+                    ) found {newest}"""
     return await conn.fetch(query, *where.args)
 
 
