@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf.struct_pb2 import Struct
@@ -61,6 +62,7 @@ def without(text: str, *secrets: str) -> str:
     return text
 
 
+@lru_cache(maxsize=512)
 def _spellings(secret: str) -> re.Pattern[str]:
     """What is quoted may be JSON or a URL, and parsing it would undo any escapes."""
     parts = [re.escape(part) for part in ESCAPED.split(secret)]
