@@ -36,16 +36,23 @@ async def migrate_all(url):
             pass
 
 
+async def rows_read(conn, schema):
+    """The connection's count of rows and index entries. Compare two within one transaction."""
+    return await conn.fetchval(
+        """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+           WHERE relnamespace = $1::text::regnamespace""",
+        schema,
+    )
+
+
 @contextlib.asynccontextmanager
-async def reading_at_most(pool, table, rows, plans):
-    """A connection that plans as a service's does, and must not read more of the table."""
-    so_far = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
-                WHERE relid = $1::text::regclass"""
+async def reading_at_most(pool, schema, rows, plans):
+    """A connection that plans as a service's does, and must not read more of the schema."""
     async with pool.acquire() as conn, conn.transaction():
         await conn.execute(
             f"SET LOCAL plan_cache_mode = force_{plans}_plan; SET LOCAL enable_seqscan = off"
         )
-        before = await conn.fetchval(so_far, table)
+        before = await rows_read(conn, schema)
         yield conn
-        read = await conn.fetchval(so_far, table) - before
-    assert read <= rows, f"{read} rows of {table} were read"
+        read = await rows_read(conn, schema) - before
+    assert read <= rows, f"{read} rows of {schema} were read"

@@ -71,6 +71,14 @@ async def events(api, run, kind=None):
     return [getattr(e, kind) for e in found if e.HasField(kind)] if kind else found
 
 
+async def said(api, run):
+    return "".join(delta.text for delta in await events(api, run, "text"))
+
+
+async def paths(api):
+    return [file.path for file in (await api.ListFiles()).files]
+
+
 async def texts(api, channel_id=""):
     found = (await api.ListMessages(channel_id=channel_id, page_size=1000)).messages
     return [message.text for message in sorted(found, key=lambda message: message.sequence)]

@@ -13,15 +13,12 @@ from tests.runner.agent_setup import (
     define,
     events,
     fire,
+    paths,
     succeeded,
 )
 
 WRITE = call("write_file", path="a.md", content="Hello")
 PICK = {"name": "pick_colour", "executor": "EXECUTOR_CLIENT", "effect": "EFFECT_READ"}
-
-
-async def paths(api):
-    return [file.path for file in (await api.ListFiles()).files]
 
 
 async def test_a_write_waits_for_its_approval_and_runs_once(model, api):

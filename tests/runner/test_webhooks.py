@@ -265,6 +265,6 @@ async def test_a_page_of_deliveries_does_not_read_past_a_busy_webhooks(plans, cl
         request = pb.ListDeliveriesRequest(page_size=2, **filters)
         page = Page(request, UUID)
         page.after = after
-        async with reading_at_most(cluster.sql, "runner.deliveries", 20, plans) as conn:
+        async with reading_at_most(cluster.sql, "runner", 20, plans) as conn:
             rows = await deliveries.listed(conn, [webhook_id], request, page)
         assert [row["id"].int for row in rows] == expected

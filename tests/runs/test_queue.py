@@ -1,6 +1,7 @@
 """Caps, and who goes first when they bind."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -16,9 +17,6 @@ RUN_ELSEWHERE = """INSERT INTO runner.runs (id, state, lease, lease_until, user_
                                          channel_id, time_zone, prompt)
     SELECT gen_random_uuid(), 2, 1, now() + '1h', 'user-2', '', '', '', ''
     FROM generate_series(1, $1)"""
-# While uncommitted, it stops the handoff of that id after the slot has been counted as free.
-TWIN = """INSERT INTO runner.runs (id, state, user_id, agent_id, channel_id, time_zone, prompt)
-    VALUES ('{}', 1, '', '', '', '', '')"""
 
 
 def asked(model):
@@ -29,6 +27,21 @@ def asked(model):
 async def states(cluster):
     rows = await cluster.sql.fetch("SELECT state, count(*) FROM runner.runs GROUP BY 1")
     return dict(rows)
+
+
+@contextlib.asynccontextmanager
+async def slow_handoff(cluster, runner, run_id, handoff):
+    """An uncommitted twin holds the handoff up, after it has counted the slot as free."""
+    async with cluster.sql.acquire() as conn:
+        await conn.execute(
+            f"""BEGIN; INSERT INTO runner.runs (id, state, user_id, agent_id, channel_id, time_zone,
+                prompt) VALUES ('{run_id}', 1, '', '', '', '', '')"""
+        )
+        handing = asyncio.create_task(runner.HandOff(handoffs=[handoff]))
+        await until_blocked_by(conn, cluster.sql)
+        yield
+        await conn.execute("ROLLBACK")
+    await handing
 
 
 async def test_caps_hold_across_replicas(model, cluster, sweep, equip):
@@ -71,16 +84,9 @@ async def test_a_slow_replica_holds_up_no_other_and_loses_the_last_slot(
     await equip(max_concurrent_runs=int(cap == "agent"))
     model.script(working := stall("Working."))
     (late_id, late), (_, prompt) = [await sweep.firing(agent="helper") for _ in range(2)]
-    async with cluster.sql.acquire() as conn:
-        await conn.execute(f"BEGIN; {TWIN.format(late_id)}")
-        handing = asyncio.create_task(
-            sweep.runner.on("runner", slow.channel).HandOff(handoffs=[late])
-        )
-        await until_blocked_by(conn, cluster.sql)
+    async with slow_handoff(cluster, sweep.runner.on("runner", slow.channel), late_id, late):
         await sweep.runner.on("runner", quick.channel).HandOff(handoffs=[prompt])
         await until(lambda: model.requests)
-        await conn.execute("ROLLBACK")
-    await handing
     assert await states(cluster) == {pb.RUN_STATE_QUEUED: 1, pb.RUN_STATE_RUNNING: 1}
     working.then.set()
     assert (await cluster.ended(late_id)).state == pb.RUN_STATE_SUCCEEDED
@@ -244,7 +250,7 @@ async def test_finding_attended_runs_reads_none_of_the_backlog(plans, cluster):
                   'user-' || n % 3, '', '', '', '' FROM generate_series(1, 20000) n;
            ANALYZE runner.runs"""
     )
-    async with reading_at_most(cluster.sql, "runner.runs", 100, plans) as conn:
+    async with reading_at_most(cluster.sql, "runner", 100, plans) as conn:
         users = await queue.users_waiting(conn, False, "user-1", 200)
         heads = await queue.heads(conn, False, users, 25, [])
         assert [head["user_id"] for head in heads] == ["user-2", "user-0", "user-1"]
@@ -292,14 +298,9 @@ async def test_a_handoff_and_the_queue_do_not_both_get_a_replicas_last_slot(
     api = await equip()
     model.script(working := stall("Working."))
     late_id, late = await sweep.firing(agent="helper")
-    async with cluster.sql.acquire() as conn:
-        await conn.execute(f"BEGIN; {TWIN.format(late_id)}")
-        handing = asyncio.create_task(sweep.runner.HandOff(handoffs=[late]))
-        await until_blocked_by(conn, cluster.sql)
+    async with slow_handoff(cluster, sweep.runner, late_id, late):
         await api.StartRun(agent_id="helper", prompt="Hello")
         await until(lambda: model.requests)
-        await conn.execute("ROLLBACK")
-    await handing
     assert await states(cluster) == {pb.RUN_STATE_QUEUED: 1, pb.RUN_STATE_RUNNING: 1}
     working.then.set()
     assert (await cluster.ended(late_id)).state == pb.RUN_STATE_SUCCEEDED

@@ -7,6 +7,7 @@ from smallhours.service.paging import Page
 from smallhours.type.v1.access_pb2 import Principal
 from smallhours_runner import app
 from smallhours_runner.runs import records
+from tests.harness import databases
 
 FILL = """
     INSERT INTO runner.runs (id, state, end_time, user_id, agent_id, channel_id, time_zone, prompt)
@@ -14,8 +15,6 @@ FILL = """
     INSERT INTO runner.audit (action, target, role, user_id, key_id, schedule_id, run_id, details)
     SELECT 'common-' || n % 3, '', 3, n, '', '', '', '{}' FROM generate_series(1, 5000) n;
     ANALYZE runner.runs, runner.audit"""
-READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-          WHERE relnamespace = 'runner'::regnamespace"""
 
 
 async def test_failed_runs_and_rare_audit_entries_are_found_by_index(cluster):
@@ -26,9 +25,9 @@ async def test_failed_runs_and_rare_audit_entries_are_found_by_index(cluster):
         await conn.execute(FILL)
 
         async def rows_read(query):
-            before = await conn.fetchval(READ)
+            before = await databases.rows_read(conn, "runner")
             await query
-            return await conn.fetchval(READ) - before
+            return await databases.rows_read(conn, "runner") - before
 
         def entries(**only):
             request = ListAuditEntriesRequest(filter=only)

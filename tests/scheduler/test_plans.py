@@ -8,6 +8,7 @@ from smallhours.service import lifecycle
 from smallhours.service.ids import new_id
 from smallhours_scheduler import app, firings, schedules
 from smallhours_scheduler.stored import ACTIVE, EPOCH, PAUSED, Stored
+from tests.harness import databases
 
 SOME = [f"{n:08}" for n in range(100, 110)]
 KEYS = [(id, "run") for id in SOME]
@@ -40,8 +41,6 @@ QUERIES = {
     "page of firings": lambda conn: firings.page(conn, "0", "", 10),
     "retention": lambda conn: firings.expire(conn, timedelta(days=1), EPOCH, 10),
 }
-READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-          WHERE relnamespace = 'scheduler'::regnamespace"""
 
 
 def page(conn, state=0, **filters):
@@ -78,8 +77,10 @@ async def test_no_query_reads_a_whole_table(cluster, analysed, monkeypatch):
             await conn.execute("ANALYZE")
         read = {}
         for name, query in [*QUERIES.items()] * 7:
-            before = await conn.fetchval(READ)
+            before = await databases.rows_read(conn, "scheduler")
             await query(conn)
-            read[name] = max(read.get(name, 0), await conn.fetchval(READ) - before)
+            read[name] = max(
+                read.get(name, 0), await databases.rows_read(conn, "scheduler") - before
+            )
     assert read["claim"] >= 10
     assert {name: rows for name, rows in read.items() if rows > 500} == {}
